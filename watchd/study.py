@@ -85,7 +85,7 @@ class Study:
         env: Mapping[str, str] | None = None,
         context: Callable[[], AbstractContextManager[Any]] | AbstractContextManager[Any] | None = None,
         clock: str | Function = "wall",
-        cold: bool | Function = False,
+        cold: bool | str | Function = False,
         pace: float | Function | None = None,
         timed: bool | Function = True,
         work: Mapping[str, float] | Function | None = None,
@@ -94,7 +94,11 @@ class Study:
         compile_cache: bool = True,
         apart: bool = False,
         budget: float | Mapping[str, float] | None = None,
+        compilers: int = 1,
+        on_demand: bool = False,
     ) -> None:
+        if type(compilers) is not int or compilers < 1:
+            raise ValueError(f"compilers is a whole number of workers, at least 1, not {compilers!r}")
         quick = _cases(grid, "grid")
         self.profiles = {"quick": quick, "full": quick if full is None else _cases(full, "full")}
         self.needs, self.context = needs, context
@@ -102,6 +106,7 @@ class Study:
         self.clock, self.cold, self.pace, self.timed, self.work = clock, cold, pace, timed, work
         self.threshold, self.thresholds = threshold, dict(thresholds or {})
         self.compile_cache, self.apart = compile_cache, apart
+        self.compilers, self.on_demand = compilers, on_demand
         self.budgets = {} if budget is None else _budgets(budget, self.profiles)
         self.make_inputs: Function | None = None
         self.variants: dict[str, Variant] = {}
