@@ -1,0 +1,47 @@
+"""Tile settings. They follow from the shapes alone, never from a timing, so the bits do too."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Query rows by keys. With `tma`, what the loop streams comes through tensor descriptors."""
+
+    rows: int
+    keys: int
+    warps: int
+    stages: int
+    tma: bool = False
+
+    def __post_init__(self) -> None:
+        if any(size < 16 or size & (size - 1) for size in (self.rows, self.keys)):
+            raise ValueError(f"a tile's rows and keys must be powers of two from 16, not {self.rows} and {self.keys}")
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A tile for each kernel. Up to `splits` programs share the rows that see one tile of keys."""
+
+    forward: Tile
+    dq: Tile
+    dkv: Tile
+    splits: int = 1
+
+    def __post_init__(self) -> None:
+        if self.splits < 1:
+            raise ValueError(f"splits must be at least 1, not {self.splits}")
+
+
+# Fewer query rows than this would leave over a third of an H100's 132 SMs without a tile of 128.
+MANY_ROWS = 88 * 128
+
+
+def default_tiles(rows: int, groups: int, itemsize: int) -> Tiles:
+    """For Hopper at head size 256. `rows` is batch × heads × length, and `groups` is batch × KV heads."""
+    if itemsize == 4:
+        return Tiles(Tile(16, 32, 4, 2), Tile(16, 32, 8, 2), Tile(32, 16, 8, 2), max(1, 8 // groups))
+    if rows < MANY_ROWS:
+        forward, dq = Tile(64, 64, 4, 3, tma=True), Tile(64, 32, 4, 4, tma=True)
+        return Tiles(forward, dq, Tile(32, 64, 4, 4, tma=True), max(1, 8 // groups))
+    forward, dq = Tile(128, 64, 8, 2, tma=True), Tile(128, 32, 8, 3, tma=True)
+    return Tiles(forward, dq, Tile(32, 128, 8, 3, tma=True), max(1, min(12, 24 // groups)))
