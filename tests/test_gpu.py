@@ -127,3 +127,80 @@ def test_a_bad_kernel_fails_only_its_own_cell(project):
         "wrong",
         "new",
     ]
+
+
+def test_a_rotation_is_cold_under_every_clock_and_its_copies_are_not_the_variant_s_memory(project):
+    project.write(
+        "studies/rotation.py",
+        """
+        import dataclasses, torch
+        from watchd import Study
+
+        study = Study(
+            [{"clock": "graph", "cold": False}, *({"clock": c, "cold": "rotate"} for c in ("graph", "event", "wall"))],
+            needs="cuda", context=torch.inference_mode, clock=lambda clock: clock, cold=lambda cold: cold,
+        )
+
+        @dataclasses.dataclass(frozen=True)
+        class Weights:
+            codes: torch.Tensor
+
+        @study.setup
+        def inputs():
+            return Weights(torch.rand(8 << 20, device="cuda").to(torch.float8_e4m3fn))
+
+        @study.variant
+        def flip(weights):
+            return ~weights.codes.view(torch.int32)
+        """,
+    )
+    run = project.trigger("--budget", 1, expect=0)
+    warm = run.cell("flip", cold=False)["latency"]["seconds"]
+    for clock in ("graph", "event", "wall"):
+        cell = run.cell("flip", clock=clock, cold="rotate")
+        figures = {figure["name"]: figure["value"] for figure in cell["figures"]}
+        assert (cell["outputs"]["verdict"], figures["peak_memory"], figures["launches"]) == ("new", 8 << 20, 1)
+        assert warm < cell["latency"]["seconds"] < 15 * warm  # of one call, and not of a whole rotation
+
+
+def test_a_graph_holds_whole_rotations_whatever_a_trial_asks_for():
+    import itertools
+
+    torch = pytest.importorskip("torch")
+    from watchd.worker.clocks import Work
+    from watchd.worker.cuda import graph_clock
+
+    counts = torch.zeros(5, device="cuda")
+    calls = [lambda count=count: count.add_(1) for count in counts]
+    clock = graph_clock(Work(itertools.cycle(calls).__next__, False, True, False, False, 0.0, rotation=5))
+    for asked, made in ((1, 5), (7, 10), (2, 10), (50, 40)):
+        counts.zero_()
+        assert clock(asked).made == made
+        assert len(set(counts.tolist())) == 1
+        assert counts.sum().item() >= made
+
+
+def test_compilers_share_the_card(project):
+    project.write(
+        "studies/shared.py",
+        """
+        import torch, triton, triton.language as tl
+        from watchd import Study
+
+        study = Study({"n": [16, 32, 64, 128]}, needs="cuda", timed=False, compilers=4)
+
+        @triton.jit
+        def double(x, out, N: tl.constexpr):
+            tl.store(out + tl.arange(0, N), 2 * tl.load(x + tl.arange(0, N)))
+
+        study.setup(lambda n: torch.rand(n, device="cuda"))
+        study.reference(lambda x: x * 2, name="eager")
+
+        @study.variant
+        def kernel(x, n):
+            double[(1,)](x, out := torch.empty_like(x), n)
+            return out
+        """,
+    )
+    assert [result["outputs"]["verdict"] for result in project.trigger(expect=0).json["results"]] == ["new"] * 8
+    assert len(list(project.root.rglob("caches/filled/*"))) == 8

@@ -14,6 +14,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from watchd.errors import unknown
+from watchd.patterns import matcher
 from watchd.records.alerts import HEARTBEAT, Severity
 from watchd.records.builds import digest_of
 
@@ -133,8 +134,8 @@ class MachineSettings:
                 raise ValueError(f"{key.name} can't be empty, start with a dash or hold a control character")
 
     def takes(self, studies: Collection[str]) -> bool:
-        """Whether any of these studies may go to it. No names stand for all."""
-        return not (self.studies and studies) or not set(self.studies).isdisjoint(studies)
+        """Whether any of these studies may go to it. They may be patterns, and no names stand for all."""
+        return not (self.studies and studies) or any(map(matcher(studies), self.studies))
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,10 @@ ProjectOption = Annotated[
     Path | None, typer.Option("--project", metavar="DIR", help="The project; by default the nearest at or above here.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Studies = Annotated[list[str] | None, typer.Argument(metavar="[STUDY]...", help="By default, all.", show_default=False)]
+Studies = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[STUDY]...", help="Names, or patterns with *. By default, all.", show_default=False),
+]
 Cases = Annotated[
     list[str] | None, typer.Option("--case", metavar="KEY=VALUE", help="Only these cases; may be repeated.")
 ]

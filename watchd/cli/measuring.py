@@ -25,6 +25,7 @@ from watchd.cli.common import (
 from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
 from watchd.judge.symptoms import CAN_FAIL, FAILING, exit_status
+from watchd.patterns import expanded
 from watchd.phrases import count
 from watchd.project import Project, open_project
 from watchd.records.builds import spell_case
@@ -80,17 +81,15 @@ def list_studies(
         found = pairing.list_studies(open_project(project).machine(machine), control, common.selection(studies).studies)
     listed, lines = [], []
     for name, study in found.items():
+        entry = {"study": name, "on_demand": study.on_demand}
+        title = Text.assemble(terminal.line(name, "bold"), " (on demand): " if study.on_demand else ": ")
         if isinstance(study, Trouble):
-            listed.append({"study": name, "status": study.status, "reason": study.reason, "cases": (), "variants": ()})
-            lines.append(
-                Text.assemble(
-                    terminal.line(name, "bold"), ": ", terminal.word(study.status), terminal.line(f": {study.reason}")
-                )
-            )
+            listed.append(entry | {"status": study.status, "reason": study.reason, "cases": (), "variants": ()})
+            lines.append(Text.assemble(title, terminal.word(study.status), terminal.line(f": {study.reason}")))
             continue
         cases = study.profiles[profile]
-        listed.append({"study": name, "status": "ok", "reason": None, "cases": cases, "variants": study.variants})  # type: ignore[dict-item]
-        lines.append(Text.assemble(terminal.line(name, "bold"), f": {count(len(cases), 'case')} in profile {profile}"))
+        listed.append(entry | {"status": "ok", "reason": None, "cases": cases, "variants": study.variants})
+        lines.append(Text.assemble(title, f"{count(len(cases), 'case')} in profile {profile}"))
         for variant in study.variants:
             marks = [
                 *["reference"] * variant.reference,
@@ -154,7 +153,7 @@ def _detach(project: Project, options: Options, as_json: bool) -> None:
     source = project.settings.source
     if not (source.repo or source.ref or options.ref):  # otherwise only the run can tell which studies there are
         known = [path.stem for path in (project.root / "studies").glob("[!_]*.py")]
-        if stray := next((name for name in options.selection.studies if name not in known), None):
+        if stray := next((name for name in expanded(options.selection.studies, known) if name not in known), None):
             raise BadInput(unknown("study", stray, known))
     asked = Request(new_id(), now(), options)
     request, _ = queue.submit(project, asked)

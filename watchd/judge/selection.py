@@ -1,12 +1,21 @@
 """Which cells a study has, which are gone, and which name in a selection matches none."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from watchd.errors import BadInput, unknown
+from watchd.patterns import expanded
 from watchd.records.builds import Cell, Selection, spell
 from watchd.records.evidence import Description
 from watchd.records.jobs import Job
 from watchd.records.results import Result
+
+
+def resolved(selection: Selection, cells: Sequence[Cell]) -> Selection:
+    """With these cells' studies for its patterns. Refuses a name that matches none."""
+    selection = replace(selection, studies=expanded(selection.studies, {cell.study for cell in cells}))
+    refuse_unknown(selection, cells)
+    return selection
 
 
 def refuse_unknown(selection: Selection, cells: Sequence[Cell]) -> None:

@@ -19,6 +19,7 @@ class Bench:
     show: Callable[[str], None]  # progress, replaced by the next
     tick: Callable[[], None]  # raises Stopped when it is time to stop
     locks: dict[str, str] = field(default_factory=dict)  # so that equal requirements resolve alike throughout
+    occupied: set[Path] = field(default_factory=set)  # the folders of builds that our own workers run in
 
     def log(self, name: str) -> Log:
         return Log(self.logs / f"{name}.log", self.project.secrets)

@@ -63,7 +63,7 @@ def ensure_built(bench: Bench, build: Build) -> Built:
     project = bench.project
     files = files_of(project.blobs, build.source)
     built = Built(build, project.cache / "builds" / build.id, ensure_python(bench, build, files))
-    if _is_whole(built):
+    if built.folder in bench.occupied or _is_whole(built):  # our own mark is no sign of a death
         os.utime(built.folder)
         return built
     bench.show(f"building {build.source.label}")
@@ -140,13 +140,17 @@ def _copy_regular(source: str, target: str) -> None:
 
 
 @contextmanager
-def in_use(built: Built, harmed: set[Path]) -> Iterator[None]:
+def in_use(bench: Bench, built: Built, harmed: set[Path]) -> Iterator[None]:
     """Marks a build while workers run in it. The mark stays if we die, or if one of them did."""
     mark = built.folder / "in-use"
     if mark.exists():
         harmed.add(built.folder)
     mark.touch()
-    yield
+    bench.occupied.add(built.folder)
+    try:
+        yield
+    finally:
+        bench.occupied.discard(built.folder)
     if built.folder not in harmed:
         mark.unlink(missing_ok=True)
 

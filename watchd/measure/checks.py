@@ -1,13 +1,15 @@
 """The untimed pass over a study's cells in one build. A failing cell stops no other."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 
 import msgspec
 
 from watchd.measure.builds import Built
 from watchd.measure.crew import Crew
+from watchd.measure.filling import fill_caches
+from watchd.measure.waiting import Waiting, together
 from watchd.measure.worker import Troubled, Worker
 from watchd.records.builds import Artefact, Cell
 from watchd.records.evidence import Check, Trouble
@@ -25,24 +27,32 @@ def check_cells(
 ) -> dict[str, Check | Trouble]:
     """Checks by cell id. With `cold` it is the quick second look, in a process with empty compile caches."""
     found: dict[str, Check | Trouble] = {}
-    for case, group in groupby(cells, key=lambda cell: (cell.case, repr(cell.case))):
-        placed, unplaceable = False, None
-        for cell in group:
-            crew.bench.show(f"{crew.study}: {doing}, {len(found) + 1} of {len(cells)}")
+    left = deque(cells)
+
+    def take_cells(worker: Worker | None) -> Waiting[None]:
+        case, placed, unplaceable = None, False, None
+        while left:
+            cell = left.popleft()
+            crew.bench.show(f"{crew.study}: {doing}, {len(cells) - len(left)} of {len(cells)}")
+            if case != repr(cell.case):
+                case, placed, unplaceable = repr(cell.case), False, None
             if unplaceable:
                 found[cell.id] = unplaceable
                 continue
             if worker is None:
                 try:
-                    worker, placed = crew.first(built, cold=cold), False
+                    worker, placed = (yield from crew.another(built, cold=cold)), False
                 except Troubled as error:
-                    return {cell.id: error.trouble for cell in cells} | found
+                    found.update({one.id: error.trouble for one in (cell, *left)})
+                    left.clear()
+                    return
             try:
                 if not placed:
-                    worker.ask("place", case=case[0], layout=crew.draw.getrandbits(32))
+                    yield from worker.asking("place", case=cell.case, layout=crew.draw.getrandbits(32))
                     placed = True
                 attach = artefacts and not cold and crew.descriptions[built.build.id].artefacts
-                check = msgspec.convert(worker.ask("check", variant=cell.variant, deep=not cold, attach=attach), Check)
+                reply = yield from worker.asking("check", variant=cell.variant, deep=not cold, attach=attach)
+                check = msgspec.convert(reply, Check)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
                 tainted = check.mutated or bool(check.notes)
             except Troubled as error:
@@ -53,8 +63,16 @@ def check_cells(
             if tainted:  # it may have spoiled a shared value, a global or the device for the cells after it
                 crew.dismiss([worker])
                 worker = None
-    crew.dismiss([worker] if worker else [])
-    return found
+        crew.dismiss([worker] if worker else [])
+
+    if not cold:
+        fill_caches(crew, built, cells)
+    elif (count := crew.compilers(built, len(cells))) > 1:
+        together([take_cells(None) for _ in range(count)])
+        # The others may have taken the memory that a cell lacked, so it gets a turn alone.
+        left.extend(cell for cell in cells if isinstance(seen := found[cell.id], Trouble) and seen.out_of_memory)
+    together([take_cells(worker)])
+    return {cell.id: found[cell.id] for cell in cells}
 
 
 def _with_artefacts(worker: Worker, check: Check) -> Check:

@@ -16,6 +16,7 @@ from watchd.measure.addresses import fixed_addresses
 from watchd.measure.bench import Bench
 from watchd.measure.builds import Built, clear_locks, fresh_copy, in_use
 from watchd.measure.environment import build_variables, usable_cores, worker_variables
+from watchd.measure.waiting import Waiting
 from watchd.measure.worker import Troubled, Worker
 from watchd.records.evidence import Description
 
@@ -23,6 +24,8 @@ from watchd.records.evidence import Description
 SLOW_START = 1.0
 MOST_PAIRS = 4
 CUDA_CONTEXT = 1 << 30
+# A worker that compiles and calls is taken to need so many times the memory that it held when it had loaded.
+COMPILER_GROWTH = 4
 
 
 class Crew:
@@ -38,6 +41,8 @@ class Crew:
         self.copies: dict[tuple[str, int], tuple[Built, bool]] = {}  # and whether another costs little
         self.used: set[Path] = set()
         self.harmed: set[Path] = set()
+        self.locked: set[Path] = set()  # builds in whose caches a dead worker's locks may still lie
+        self.resident = 0  # bytes that a loaded worker holds, as last seen
         self.pairs_at_once = 1
         self.stack = ExitStack()
         self.log = self.stack.enter_context(bench.log(study))
@@ -55,15 +60,37 @@ class Crew:
         """One worker, with a fixed hash seed. With `cold` it has another, and empty compile caches."""
         known = built.build.id in self.descriptions
         start = time.monotonic()
-        (worker,) = self._load([self._start(built, self.draw.randrange(1, 2**32) if cold else 0, cold)])
+        (worker,) = self._load([self._start_alone(built, cold)])
         description = self.descriptions[built.build.id]
         if not known:
-            self.startup = time.monotonic() - start
-            self.pairs_at_once = self._room_for(worker, description)
+            self.startup, self.resident = time.monotonic() - start, worker.resident()
+            self.pairs_at_once = self._room_for(description)
         if not known and (description.env or not description.compile_cache):
             self.dismiss([worker])  # its variables must be set before the study's imports run
             return self.first(built, cold=cold)
         return worker
+
+    def another(self, built: Built, *, cold: bool = False) -> Waiting[Worker]:
+        """As `first`, but others work on while it loads."""
+        if built.build.id not in self.descriptions:
+            return self.first(built, cold=cold)
+        self._ask_to_load(worker := self._start_alone(built, cold))
+        try:
+            yield from worker.receiving()
+        except Troubled:
+            self.dismiss([worker])
+            raise
+        return worker
+
+    def compilers(self, built: Built, cells: int) -> int:
+        """How many workers may share so many cells' untimed calls."""
+        description = self.descriptions.get(built.build.id)
+        if description is None or description.compilers == 1:
+            return 1
+        room = [psutil.virtual_memory().available // (COMPILER_GROWTH * self.resident + 1)]
+        if self.bench.gpu:
+            room.append(self.bench.gpu.free_memory() // (COMPILER_GROWTH * (CUDA_CONTEXT + description.resident)))
+        return max(1, min(description.compilers, cells, usable_cores(), *room))
 
     def fresh(self, sides: Sequence[Built]) -> list[Worker]:
         """Workers for one round, in the order of `sides`, with one hash seed among them."""
@@ -111,10 +138,13 @@ class Crew:
     def shuffled(self, items: Sequence[int]) -> list[int]:
         return self.draw.sample(items, len(items))
 
+    def _start_alone(self, built: Built, cold: bool) -> Worker:
+        return self._start(built, self.draw.randrange(1, 2**32) if cold else 0, cold)
+
     def _start(self, built: Built, seed: int, cold: bool) -> Worker:
         if built.folder not in self.used:
             self.used.add(built.folder)
-            self.stack.enter_context(in_use(built, self.harmed))
+            self.stack.enter_context(in_use(self.bench, built, self.harmed))
         description = self.descriptions.get(built.build.id)
         caches = built.caches
         if cold or (description and not description.compile_cache):
@@ -128,20 +158,22 @@ class Crew:
         self.seeds[worker] = seed
         return worker
 
+    def _ask_to_load(self, worker: Worker) -> None:
+        project, source = self.bench.project, worker.built.build.source
+        worker.send(
+            "load",
+            study=self.study,
+            import_paths=source.import_paths,
+            checkout=str(project.root),
+            data=list(source.data),
+            blobs=str(project.blobs),
+            layout=self.seeds.pop(worker),
+            device=self.device,
+        )
+
     def _load(self, workers: list[Worker]) -> list[Worker]:
-        project = self.bench.project
-        for worker in (workers[i] for i in self.shuffled(range(len(workers)))):
-            source = worker.built.build.source
-            worker.send(
-                "load",
-                study=self.study,
-                import_paths=source.import_paths,
-                checkout=str(project.root),
-                data=list(source.data),
-                blobs=str(project.blobs),
-                layout=self.seeds.pop(worker),
-                device=self.device,
-            )
+        for place in self.shuffled(range(len(workers))):
+            self._ask_to_load(workers[place])
         try:
             for worker in workers:
                 reply = worker.receive()
@@ -154,14 +186,19 @@ class Crew:
 
     def _kill(self, worker: Worker) -> None:
         worker.kill()
+        folder = worker.built.folder
         if worker.working:
-            self.harmed.add(worker.built.folder)
+            self.harmed.add(folder)
+            self.locked.add(folder)
+        # A dead worker's locks can't be told from those of one that still works, so the last to end clears them.
+        if folder in self.locked and not any(w.alive and w.working and w.built.folder == folder for w in self.workers):
+            self.locked.remove(folder)
             clear_locks(worker.built)
 
-    def _room_for(self, worker: Worker, description: Description) -> int:
+    def _room_for(self, description: Description) -> int:
         if self.startup < SLOW_START or description.apart or usable_cores() < 8:
             return 1
-        limits = [MOST_PAIRS, usable_cores() // 4, psutil.virtual_memory().available // (8 * worker.resident() + 1)]
+        limits = [MOST_PAIRS, usable_cores() // 4, psutil.virtual_memory().available // (8 * self.resident + 1)]
         if self.bench.gpu:
             limits.append(self.bench.gpu.free_memory() // (16 * (CUDA_CONTEXT + description.resident)))
         return max(1, min(limits))

@@ -10,6 +10,7 @@ from watchd.measure.builds import Built, ensure_built, identify
 from watchd.measure.checks import check_cells, located
 from watchd.measure.crew import Crew
 from watchd.measure.evidence import Builder, dropped
+from watchd.measure.on_demand import on_demand_in
 from watchd.measure.sources import fingerprint_data, studies_of
 from watchd.measure.studies import measure_study
 from watchd.measure.worker import Troubled
@@ -49,13 +50,14 @@ def run_job(bench: Bench, job: Job, machine: Machine, done: Sequence[str] = ()) 
         if gone := vanished(job, study, frozenset()):
             yield StudyReport(study, tuple(gone))
     for study in studies_of(bench.project.blobs, job.rival) if job.rival else ():
-        if study not in job.studies and not job.options.selection.studies:
+        if study not in (*job.studies, *job.unnamed) and not job.options.selection.studies:
             with Crew(bench, study) as crew:
                 yield StudyReport(study, tuple(dropped(crew, job, build, frozenset())))
 
 
 def describe(bench: Bench, source: Source, studies: Sequence[str]) -> dict[str, Description | Trouble]:
     built = builder(bench)(source)
+    on_demand = on_demand_in(bench.project.blobs, source)
     found: dict[str, Description | Trouble] = {}
     for study in studies:
         bench.show(f"{study}: loading")
@@ -64,7 +66,8 @@ def describe(bench: Bench, source: Source, studies: Sequence[str]) -> dict[str, 
                 crew.dismiss([crew.first(built)])
                 found[study] = crew.descriptions[built.build.id]
             except Troubled as error:
-                found[study] = located(error.trouble, Cell(study))
+                trouble = located(error.trouble, Cell(study))
+                found[study] = replace(trouble, on_demand=trouble.on_demand or study in on_demand)
     return found
 
 

@@ -27,12 +27,14 @@ from watchd.records.results import Result, StudyReport
 def measure_study(
     bench: Bench, job: Job, study: str, candidate: Built, build: Builder, machine: Machine
 ) -> StudyReport:
-    """Its results are empty if the job's selection matches none of its cells."""
+    """Its results are empty if the job's selection matches none of its cells, or if it is on demand and not named."""
     with Crew(bench, study) as crew:
         bench.show(f"{study}: loading")
         try:
             worker = crew.first(candidate)
         except Troubled as error:
+            if error.trouble.on_demand and study in job.unnamed:
+                return StudyReport(study, ())
             trouble = located(error.trouble, Cell(study))
             result = Result(Cell(study), trouble.status, trouble.reason)
             golden = next((golden for golden in job.goldens if golden.cell.study == study), None)
@@ -40,9 +42,12 @@ def measure_study(
                 result = replace(result, drift=tuple(drift_since(golden, candidate.build, machine)))
             return StudyReport(study, (with_upgrades(bench.project, result, golden, candidate.build),))
         description = crew.descriptions[candidate.build.id]
+        if description.on_demand and study in job.unnamed:
+            crew.dismiss([worker])
+            return StudyReport(study, ())
         cells = cells_of(study, description, [job.options.profile])
         if len(job.studies) == 1:
-            refuse_unknown(job.options.selection, cells)
+            refuse_unknown(replace(job.options.selection, studies=()), cells)
         cells = [cell for cell in cells if job.options.selection.allows(cell)]
         asked, family = {cell.id for cell in cells}, len(cells) * len(job.studies)
 

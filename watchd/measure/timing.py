@@ -21,7 +21,6 @@ FEWEST_ROUNDS = 2  # that give an interval; they run whatever the budget
 MOST_ROUNDS = 1000
 MOST_STRAYS = 6
 NEW_SECONDS = 0.5
-_OUT_OF_MEMORY = ("out of memory", "outofmemory", "resource_exhausted", "lack of memory", "memoryerror")
 
 T = TypeVar("T")
 
@@ -139,8 +138,7 @@ class Timing:
 
     def _crowded(self, played: Played) -> bool:
         """Each side alone got through its check, so running out of memory now is the other's doing."""
-        reasons = [trouble.reason.lower() for trouble, _ in played.troubles.values()]
-        return not self.apart and any(sign in reason for reason in reasons for sign in _OUT_OF_MEMORY)
+        return not self.apart and any(trouble.out_of_memory for trouble, _ in played.troubles.values())
 
     def _record(self, tracks: list[Track], heat: Heat, played: Played) -> None:
         for track, entry in zip(tracks, heat.entries, strict=False):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import signal
 import time
 from contextlib import suppress
@@ -14,6 +13,7 @@ import psutil
 from watchd.measure.bench import Bench
 from watchd.measure.builds import Built
 from watchd.measure.processes import POLL, Log, drain, how_it_ended, kill_descendants
+from watchd.measure.waiting import Waiting, together
 from watchd.records.evidence import Trouble
 
 BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
@@ -45,6 +45,11 @@ class Worker:
         self.send(do, **arguments)
         return self.receive()
 
+    def asking(self, do: str, **arguments: Any) -> Waiting[Any]:
+        """`ask`, for one of several workers that work side by side."""
+        self.send(do, **arguments)
+        return self.receiving()
+
     def send(self, do: str, **arguments: Any) -> None:
         self._signal(signal.SIGCONT)
         self.working, self.asked = True, do
@@ -54,8 +59,11 @@ class Worker:
                 data = data[os.write(self.requests, data) :]
 
     def receive(self, timeout: float | None = None) -> Any:
+        return together([self.receiving(timeout)])[0]
+
+    def receiving(self, timeout: float | None = None) -> Waiting[Any]:
         """The reply to the last request. The worker is then stopped, so that its thread pools don't spin."""
-        reply = json.loads(self._line(timeout or self.bench.project.settings.measure.timeout))
+        reply = json.loads((yield from self._line(timeout or self.bench.project.settings.measure.timeout)))
         self.working = False
         if self.asked != "trial":
             self._mind_memory()
@@ -64,14 +72,15 @@ class Worker:
             return reply["value"]
         if reply.get("broken"):
             self.kill()
-        raise Troubled(Trouble(reply["status"], self.bench.project.secrets.redact(reply["reason"])), self)
+        reason = self.bench.project.secrets.redact(reply["reason"])
+        raise Troubled(Trouble(reply["status"], reason, reply.get("on_demand", False)), self)
 
-    def _line(self, timeout: float) -> bytes:
+    def _line(self, timeout: float) -> Waiting[bytes]:
         line, now = bytearray(), time.monotonic()
         deadline, next_look = now + timeout, now + POLL
         while not line.endswith(b"\n"):
             self.bench.tick()
-            for ready in select.select(self.listening, [], [], POLL)[0]:
+            for ready in (yield self.listening):
                 data = os.read(ready, 1 << 16)
                 if ready == self.replies and not data:
                     raise self._died()

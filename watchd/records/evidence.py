@@ -7,6 +7,7 @@ from watchd.records.builds import Artefact, Capture, Case, Output
 
 Status = Literal["ok", "skipped", "failed", "timeout", "incomparable"]
 Tolerance = float | dict[str, float] | None
+_OUT_OF_MEMORY = ("out of memory", "outofmemory", "resource_exhausted", "lack of memory", "memoryerror")
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,11 @@ class Trouble:
 
     status: Status
     reason: str
+    on_demand: bool = False  # it struck the loading of a study that runs only when it is named
+
+    @property
+    def out_of_memory(self) -> bool:
+        return any(sign in self.reason.lower() for sign in _OUT_OF_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Description:
     resident: int  # bytes that the loaded study holds on a GPU
     artefacts: bool = False
     budgets: dict[str, float] = field(default_factory=dict)  # most seconds of rounds, by profile
+    compilers: int = 1
+    on_demand: bool = False
 
     @property
     def reference(self) -> str | None:

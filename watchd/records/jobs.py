@@ -61,3 +61,4 @@ class Job:
     gone: frozenset[str] = frozenset()  # cells already reported as vanished
     exhaust: bool = False  # spend the whole budget, decided or not
     rounds: int | None = None  # the most that a cell gets; with 0, only outputs are judged
+    unnamed: frozenset[str] = frozenset()  # studies that came by default or by a pattern: left out if on demand

@@ -20,6 +20,7 @@ from watchd.records.jobs import Job, Request
 from watchd.records.results import Run, RunState
 from watchd.report.headline import tally
 from watchd.service import benches, disk
+from watchd.service.choosing import narrowed
 from watchd.service.control import STOPS, Control, now
 from watchd.service.machines.dispatch import answers_to
 from watchd.service.machines.protocol import Measure, Measured, Opened
@@ -35,6 +36,7 @@ class Attempt:
         """`project` is as the machine sees it, and `name` is the run's id."""
         self.project, self.request, machine = project, request, project.machine_name
         self.studies: tuple[str, ...] = ()
+        self.resting = False  # all its studies are on demand, and none was named
         self.error: BaseException | None = None
         self.finished: datetime | None = None  # which may be long before the slowest machine has
         earlier = runs.run_with_id(store, name)
@@ -84,6 +86,8 @@ class Attempt:
 
     def _measure(self, bench: Bench, source: Source) -> None:
         job = Job(self.request.options, self.studies, source, tuple(self.goldens), gone=frozenset(self.gone))
+        job = narrowed(self.project, job)
+        self.studies, self.resting = job.studies, bool(self.studies) and not job.studies
         if self.done and not _anything_left(job, self.done):  # it was waiting for a slower machine
             return
         bench.tick()

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from watchd.errors import BadInput, unknown
 from watchd.judge.findings import silencing
-from watchd.judge.selection import refuse_unknown
+from watchd.judge.selection import resolved
+from watchd.patterns import expanded
 from watchd.phrases import moment
 from watchd.project import Project
 from watchd.records.alerts import WHOLE_RUN, Finding
@@ -18,6 +19,7 @@ from watchd.service.recording import golden_from
 from watchd.store import alerts, runs
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import add_goldens, current_goldens, golden_history
+from watchd.store.schedules import last_measured
 from watchd.store.spool import Entry
 
 SHORTEST_ID = 8
@@ -36,7 +38,7 @@ def promote(
 ) -> Promotion:
     with open_store(project) as store:
         chosen = _results(store, selection, run_name)
-        refuse_unknown(selection, [result.cell for _, result in chosen])
+        selection = resolved(selection, [result.cell for _, result in chosen])
         current = {golden.place: golden for golden in current_goldens(store)}
         chosen = [(run, result) for run, result in chosen if selection.allows(result.cell)]
         ids = {result.cell.id for _, result in chosen}
@@ -85,7 +87,7 @@ def _essence(golden: Golden) -> tuple[object, ...]:
 def _results(store: Store, selection: Selection, run_name: str | None) -> list[tuple[Run, Result]]:
     """Each named study comes from each machine's last run that measured it."""
     machines, chosen = store.project.machine_names, []
-    for study in dict.fromkeys(selection.studies) or (None,):
+    for study in _studies_to_promote(store, selection.studies, run_name) or (None,):
         if run_name:
             found = [run for run in runs.named_runs(store, run_name) if run.machine.name in machines]
             if not found:
@@ -115,6 +117,18 @@ def _results(store: Store, selection: Selection, run_name: str | None) -> list[t
             raise BadInput(f"run {found[0].id} did not measure {study or 'anything'}")
         chosen += results
     return chosen
+
+
+def _studies_to_promote(store: Store, asked: Sequence[str], run_name: str | None) -> tuple[str, ...]:
+    """A pattern stands for the studies that the run measured, or with no run named, that any main run did."""
+    if not any("*" in name for name in asked):
+        return expanded(asked, ())
+    if run_name:
+        reports = [runs.load_report(store, run) for run in runs.named_runs(store, run_name)]
+        return expanded(asked, {study.study for report in reports for study in report.studies})
+    return expanded(
+        asked, {study for machine in store.project.machine_names for study in last_measured(store, machine)}
+    )
 
 
 def _objection(result: Result) -> str:
@@ -177,7 +191,7 @@ def roll_back(project: Project, selection: Selection, who: str, reason: str) -> 
     """Undoes the last command that moved a selected golden. Returns each undone move, and the golden that is back."""
     with open_store(project) as store:
         history = golden_history(store)
-        refuse_unknown(selection, [golden.cell for golden in history])
+        selection = resolved(selection, [golden.cell for golden in history])
         tops = {golden.place: golden for golden in history if not golden.undone and selection.allows(golden.cell)}
         moves = [golden for golden in history if tops.get(golden.place) is golden and golden.action != "new"]
         if not moves:
@@ -215,5 +229,5 @@ def chosen_goldens(store: Store, selection: Selection, *, history: bool = False)
     goldens = (golden_history if history else current_goldens)(store)
     if selection.studies and not goldens:
         raise BadInput("there is no golden yet; `watchd trigger` records the first")
-    refuse_unknown(selection, [golden.cell for golden in goldens])
+    selection = resolved(selection, [golden.cell for golden in goldens])
     return [golden for golden in goldens if selection.allows(golden.cell)]

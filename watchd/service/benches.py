@@ -5,13 +5,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO
 
-from watchd.errors import BadInput, unknown
 from watchd.measure import caches
 from watchd.measure.bench import Bench
 from watchd.measure.caches import source_blobs
 from watchd.measure.gpu import find_gpu
 from watchd.measure.processes import Guardian
-from watchd.measure.sources import studies_of
 from watchd.phrases import printable
 from watchd.project import Project
 from watchd.records.builds import Golden, Source
@@ -69,21 +67,6 @@ def borrowed_bench(project: Project, control: Control, doing: str) -> Iterator[B
         open_bench(project, control, new_id(), locks) as bench,
     ):
         yield bench
-
-
-def choose_studies(project: Project, source: Source, asked: Sequence[str], also: Sequence[str] = ()) -> tuple[str, ...]:
-    """`also` are names that may be asked for though their files are gone."""
-    known = studies_of(project.blobs, source)
-    for name in asked:
-        if name not in known and name not in also:
-            ignored = (project.root / "studies" / f"{name}.py").exists() and not name.startswith("_")
-            missing = (
-                f"studies/{name}.py is not in the source at {source.label}: is it uncommitted, ignored or excluded?"
-            )
-            raise BadInput(missing if ignored else unknown("study", name, known))
-    if not known and not also:
-        raise BadInput(f"the source at {source.label} has no study in studies/; `watchd init` makes one")
-    return tuple(name for name in known if name in asked or not asked)
 
 
 def fetch_sources(store: Store, sources: Sequence[Source]) -> set[str]:

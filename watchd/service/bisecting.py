@@ -18,6 +18,7 @@ from watchd.records.builds import Cell, digest_of
 from watchd.records.jobs import Options, Request
 from watchd.report.bisections import headline, pairing_line, shown_commits
 from watchd.service import benches, disk, looks, queue
+from watchd.service.choosing import refuse_absent
 from watchd.service.control import STOPS, Control, machine_turn, new_id, now
 from watchd.service.follow_ups import follow_up, standing
 from watchd.service.upload import publish_and_upload
@@ -158,7 +159,7 @@ class _Work:
         inquiry = None
         try:
             self.commits = Commits(bench, order.good or "", order.bad)
-            benches.choose_studies(self.project, self.commits.newest, [order.study])
+            refuse_absent(self.project, self.commits.newest, [order.study])
             history = self.commits.history()
             self._open(self.commits.good, self.commits.bad)
             self._take_up(restart)

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from watchd.errors import BadInput, Failure, unknown
 from watchd.files import children, put_blob, write_atomically
-from watchd.judge.selection import refuse_unknown
+from watchd.judge.selection import resolved
 from watchd.measure import caches
 from watchd.measure.bench import Bench
 from watchd.measure.sources import freeze, freeze_folder
@@ -107,8 +107,8 @@ def import_goldens(
     """Rebuilds and reruns each golden. Files are all read first, so a bad one changes nothing."""
     paths = sorted(_home(project, folder, machine).glob("*.json"))
     exported = [golden for path in paths for golden in read_goldens(path)]
-    refuse_unknown(Selection(studies), [golden.cell for golden in exported])
-    exported = [golden for golden in exported if Selection(studies).allows(golden.cell)]
+    selection = resolved(Selection(studies), [golden.cell for golden in exported])
+    exported = [golden for golden in exported if selection.allows(golden.cell)]
     with benches.borrowed_bench(project, control, "`watchd baseline import`") as bench:
         for lock in (lock for path in paths for lock in read_locks(path)):
             put_blob(project.blobs, lock.encode())

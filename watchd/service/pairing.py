@@ -11,7 +11,7 @@ from watchd.records.evidence import Description, Trouble
 from watchd.records.jobs import Job, Options
 from watchd.records.results import Run, RunReport, StudyReport
 from watchd.report.headline import tally
-from watchd.service import benches
+from watchd.service import benches, choosing
 from watchd.service.control import Control, now
 from watchd.service.machines.dispatch import answers_to
 from watchd.service.machines.protocol import Describe, Described, Measure, Measured, Opened
@@ -29,9 +29,9 @@ def list_studies(project: Project, control: Control, studies: tuple[str, ...]) -
 
 
 def _studies(project: Project, source: Source, asked: tuple[str, ...]) -> tuple[str, ...]:
-    """Those asked for by name, or else all that the machine takes."""
-    found = benches.choose_studies(project, source, asked)
-    return tuple(study for study in found if asked or project.entry is None or project.entry.takes([study]))
+    """Those asked for by name, and those of the rest that the machine takes."""
+    found = choosing.studies_matching(project, source, asked)
+    return tuple(study for study in found if study in asked or project.entry is None or project.entry.takes([study]))
 
 
 def compare(project: Project, control: Control, options: Options, first: str, second: str | None) -> RunReport:
@@ -51,11 +51,12 @@ def calibrate(project: Project, control: Control, options: Options) -> RunReport
 def _pair(bench: Bench, options: Options, origin: str, candidate: Source, rival: Source) -> RunReport:
     project = bench.project
     studies = _studies(project, candidate, options.selection.studies)
+    choosing.refuse_idle(project, candidate, options.selection.studies)
+    job = choosing.narrowed(project, Job(options, studies, candidate, rival=rival, exhaust=origin == "calibrate"))
     if project.entry and project.entry.studies:  # or the rival's other studies would count as dropped
-        options = replace(options, selection=replace(options.selection, studies=studies))
+        job = replace(job, options=replace(options, selection=replace(options.selection, studies=studies)))
     machine, remote = Machine(project.machine_name, {}, {}), not project.measures_here
     run = Run(bench.logs.name, now(), machine, options.profile, origin, "finished", remote=remote)
-    job = Job(options, studies, candidate, rival=rival, exhaust=origin == "calibrate")
     reports: list[StudyReport] = []
     try:
         for answer in answers_to(bench, Measure(job)):

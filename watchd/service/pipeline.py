@@ -15,7 +15,7 @@ from watchd.records.alerts import WHOLE_RUN, Symptom
 from watchd.records.builds import Golden
 from watchd.records.jobs import Options, Request
 from watchd.records.results import Run, RunReport, request_of
-from watchd.service import benches, bisecting, disk, queue
+from watchd.service import benches, bisecting, choosing, disk, queue
 from watchd.service.attempts import Attempt
 from watchd.service.control import POLL, Control, machine_turn, new_id, now
 from watchd.service.machines.dispatch import machines_for, on_each
@@ -144,7 +144,8 @@ def _measure(
             request = queue.save(project, replace(request, source=source, side=may_be_side and not watched))
         side, present = request.side, studies_of(project.blobs, source)
         with_goldens = [golden.cell.study for attempt in attempts for golden in attempt.goldens]
-        studies = benches.choose_studies(project, source, selection.studies, with_goldens)
+        studies = choosing.studies_matching(project, source, selection.studies, with_goldens)
+        choosing.refuse_idle(project, source, selection.studies, with_goldens)
     except (Exception, Stopped) as error:
         for attempt in attempts:
             attempt.run, attempt.error = replace(attempt.run, side=side), error
@@ -172,7 +173,12 @@ def _end(
         # Studies that were asked for by name need only one machine that can run them.
         excused = measured and bool(request.options.selection.studies)
         ending = [(report, one.stop) for report, one in zip(reports, attempts, strict=True) if not one.ended]
-        undone = {report.run.id: _left_undone(report, stop, excused) for report, stop in ending if scheduled}
+        resting = {one.run.id for one in attempts if one.resting}
+        undone = {
+            report.run.id: _left_undone(report, stop, excused or report.run.id in resting)
+            for report, stop in ending
+            if scheduled
+        }
         # With no webhook, a missing ping is the only word of a machine that is down.
         unheard = not bench.project.settings.webhook and (
             any(report.run.state == "failed" for report in reports)

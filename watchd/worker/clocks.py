@@ -21,8 +21,9 @@ class Work(NamedTuple):
     mutates: bool
     eager: bool
     staged: bool
-    cold: bool
+    cold: bool  # the cache is flushed before each call
     pace: float
+    rotation: int = 1  # the copies of the inputs that `fresh` goes round
 
     @property
     def one_by_one(self) -> bool:
@@ -34,6 +35,7 @@ class Trial(NamedTuple):
     singles: list[float]
     stages: dict[str, float]
     output: Any
+    made: int = 0  # calls, where the clock may make more than it was asked for
 
 
 Clock = Callable[[int], Trial]
@@ -45,10 +47,12 @@ def wall_clock(work: Work) -> Clock:
 
 
 def _batch(work: Work, calls: int, wait: Callable[[], Any]) -> Trial:
-    last = work.fresh()
-    others: Iterable[Callable[[], Any]] = (
-        [work.fresh() for _ in range(calls - 1)] if work.mutates else itertools.repeat(last, calls - 1)
-    )
+    others: Iterable[Callable[[], Any]]
+    if work.mutates or work.rotation > 1:
+        *others, last = [work.fresh() for _ in range(calls)]
+    else:
+        last = work.fresh()
+        others = itertools.repeat(last, calls - 1)
     wait()
     start = perf_counter()
     if work.eager:
@@ -99,7 +103,12 @@ def evict() -> None:
 
 
 @cache
-def _ballast() -> bytes:
+def cache_bytes() -> int:
+    """The size of the CPU's last cache."""
     sizes = [path.read_text().strip() for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
-    largest = max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=64 << 20)
-    return b"\1" * min(2 * largest, 1 << 30)
+    return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=64 << 20)
+
+
+@cache
+def _ballast() -> bytes:
+    return b"\1" * min(2 * cache_bytes(), 1 << 30)

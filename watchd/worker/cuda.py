@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -39,9 +40,13 @@ def evict_l2() -> None:
     _ballast().sum()
 
 
+def l2_bytes() -> int:
+    return int(torch.cuda.get_device_properties(0).L2_cache_size)
+
+
 @cache
 def _ballast() -> Any:
-    return torch.ones(torch.cuda.get_device_properties(0).L2_cache_size // 2, dtype=torch.float32, device="cuda")
+    return torch.ones(l2_bytes() // 2, dtype=torch.float32, device="cuda")
 
 
 def event_clock(work: Work) -> Clock:
@@ -59,6 +64,8 @@ def graph_clock(work: Work) -> Clock:
     """Device time of replays. Warm calls are captured back to back, so the graph's own launch is shared."""
     if work.mutates:
         raise Refusal('a graph replays on the same buffers, so mutates=True needs clock="event" or "wall"')
+    if work.rotation > 1 and work.pace:
+        raise Refusal("a graph replays a rotation without a pause, so pace= needs cold=True, or another clock")
     streams, _ = _rehearse(work)
     length, graph, output = 0, None, None
 
@@ -72,26 +79,31 @@ def graph_clock(work: Work) -> Clock:
     def trial(calls: int) -> Trial:
         nonlocal length, graph, output
         wanted = 1 if work.cold or work.pace else min(calls, MOST_QUEUED)
+        # Whole rotations, or a replay would begin on copies that the last one has just read.
+        wanted = math.ceil(wanted / work.rotation) * work.rotation
         if wanted > length:  # a shorter trial, such as a lead call, replays the graph that there is
             length, (graph, output) = wanted, _capture(work, streams, wanted)
-        timed = timer.trial(max(1, calls // length))
-        return timed._replace(seconds=timed.seconds / length)
+        replays = max(1, calls // length)
+        timed = timer.trial(replays)
+        return timed._replace(seconds=timed.seconds / length, made=replays * length)
 
     return trial
 
 
 def _capture(work: Work, streams: list[Any], length: int) -> tuple[Any, Any]:
-    graph, call, stream = torch.cuda.CUDAGraph(), work.fresh(), _capture_stream()
+    graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
     torch.cuda.synchronize()
     # Not torch.cuda.graph, which collects garbage and empties the allocator each time.
     with torch.cuda.stream(stream):
-        complete(call())  # libraries set up a workspace for each new stream
+        # Libraries set up a workspace for each new stream, and a variant may set up something for each new buffer.
+        for _ in range(work.rotation):
+            complete(work.fresh()())
         stream.synchronize()
         graph.capture_begin()
         try:
             for _ in range(length):
                 with _joined(streams):
-                    output = complete(call())
+                    output = complete(work.fresh()())
         finally:
             graph.capture_end()
     return graph, output

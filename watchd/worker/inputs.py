@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from watchd.worker import adapters
-from watchd.worker.outputs import MAX_ARRAYS, fingerprint
+from watchd.worker.outputs import MAX_ARRAYS, arrays_in, fingerprint
 
 MAX_DEPTH = 8
 
@@ -47,6 +47,14 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
         return copy.deepcopy(inputs, memo)
 
     return make
+
+
+def every_array(inputs: Any) -> list[tuple[adapters.Adapter, Any]]:
+    """Those of models and of plain objects too, each once."""
+    found = [array for _, array in arrays_in(inputs)] + [array for _, array, _ in _arrays(inputs)]
+    return [
+        (adapter, array) for array in {id(one): one for one in found}.values() if (adapter := adapters.owner(array))
+    ]
 
 
 def _arrays(inputs: Any) -> Iterator[tuple[tuple[Any, ...], Any, bool]]:

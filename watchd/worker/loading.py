@@ -22,6 +22,10 @@ from watchd.worker.calls import for_case
 from watchd.worker.faults import EXTRAS, Refusal, not_installed
 
 
+class SkipOnDemand(Skip):
+    """A study that cannot run here, and that a run wants only if it names it."""
+
+
 def load_study(path: Path) -> Study:
     # Last, so that helpers import but a study named like a package hides nothing.
     sys.path.append(str(path.parent))
@@ -38,7 +42,7 @@ def load_study(path: Path) -> Study:
     if not studies[0].variants:
         raise Refusal(f"studies/{path.name} has no variant; declare one with @study.variant")
     if reason := unmet(studies[0].needs):
-        raise Skip(reason)
+        raise (SkipOnDemand if studies[0].on_demand else Skip)(reason)
     return studies[0]
 
 
@@ -117,9 +121,12 @@ def timing_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> dict[s
     clock, context = for_case(study.clock, case), study.context
     if clock not in ("wall", "event", "graph"):
         raise Refusal(f"clock is 'wall', 'event' or 'graph', not {clock!r}")
+    cold = for_case(study.cold, case)
+    if isinstance(cold, str) and cold != "rotate":
+        raise Refusal(f"cold is True, False or 'rotate', not {cold!r}")
     return {
         "clock": clock,
-        "cold": bool(for_case(study.cold, case)),
+        "cold": "rotate" if isinstance(cold, str) else bool(cold),
         "pace": _amount("pace", for_case(study.pace, case) or 0),
         "timed": bool(for_case(study.timed, case)),
         "mutates": bool(variant.mutates),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import itertools
 import random
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -54,6 +55,11 @@ class Bound:
         self.arguments = placement.inputs
         self.prepare_seconds: float | None = None
         self.script: Script | None = None
+        self.rotates = self.timing["cold"] == "rotate" and self.timing["timed"]
+        if self.rotates and variant.mutates:
+            raise Refusal('cold="rotate" uses each copy of the inputs again and again, so mutates=True needs cold=True')
+        if self.rotates and isinstance(variant.call, Command):
+            raise Refusal('cold="rotate" copies arrays, and a command is given none; use cold=True')
         if variant.prepare:
             refuse_clash(variant.prepare, len(self.arguments), placement.offered)
             prepare = bind(variant.prepare, self.arguments, placement.offered)
@@ -68,7 +74,7 @@ class Bound:
             refuse_clash(variant.call, len(self.arguments), placement.offered)
             self.call = bind(variant.call, self.arguments, placement.offered)
         self.copies = copier(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
-        self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"], self.timing["pace"])
+        self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"] is True, self.timing["pace"])
 
     def _wrap(self, command: Command) -> Callable[..., Any]:
         # Imported here, since a worker's start-up is most of a round's cost.
@@ -105,12 +111,23 @@ class Bound:
         if self.script:
             return self.script.clock(self.work)
         if self.timing["clock"] == "wall":
-            return wall_clock(self.work)
+            return wall_clock(self._timed_work())
         if not adapters.uses_cuda():
             raise Refusal(f'clock="{self.timing["clock"]}" times PyTorch on a CUDA GPU, which this cell does not use')
         from watchd.worker import cuda
 
-        return (cuda.event_clock if self.timing["clock"] == "event" else cuda.graph_clock)(self.work)
+        return (cuda.event_clock if self.timing["clock"] == "event" else cuda.graph_clock)(self._timed_work())
+
+    def _timed_work(self) -> Work:
+        """Only the clock holds a rotation's copies: they come after the first call, and go when it does."""
+        if not self.rotates:
+            return self.work
+        from watchd.worker.rotation import copies_of
+
+        assert callable(self.variant.call)
+        copies = _settled(tuple(copies_of(self.arguments)))
+        calls = [bind(self.variant.call, arguments, self.placement.offered) for arguments in copies]
+        return self.work._replace(fresh=itertools.cycle(calls).__next__, rotation=len(calls))
 
     def on_device(self, output: Any) -> bool:
         arrays = arrays_in((self.arguments, output))

@@ -10,6 +10,7 @@ from typing import Any
 from watchd.study import Skip
 from watchd.worker import adapters
 from watchd.worker.faults import Refusal, explain, missing_framework
+from watchd.worker.loading import SkipOnDemand
 from watchd.worker.session import Session
 
 
@@ -31,7 +32,8 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"value": getattr(session, request.pop("do"))(**request)}
     except Skip as skip:
-        return {"status": "skipped", "reason": str(skip) or "no reason given"}
+        reason = str(skip) or "no reason given"
+        return {"status": "skipped", "reason": reason, "on_demand": isinstance(skip, SkipOnDemand)}
     except BaseException as error:
         if absent := missing_framework(error):
             return {"status": "skipped", "reason": absent}

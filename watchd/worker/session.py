@@ -56,6 +56,8 @@ class Session:
             made = isinstance(context, AbstractContextManager) and not isinstance(context, type)
             self.cleanup.enter_context(context if made else context())  # type: ignore[arg-type, operator]
         gc.freeze()
+        # Commands that ran side by side in one build would write each other's files.
+        alone = self.study.apart or any(isinstance(v.call, Command) for v in self.study.variants.values())
         return {
             "profiles": self.study.profiles,
             "variants": [
@@ -69,12 +71,20 @@ class Session:
             "artefacts": bool(self.study.artefacts),
             "budgets": self.study.budgets,
             "resident": resident,
+            "compilers": 1 if alone else self.study.compilers,
+            "on_demand": bool(self.study.on_demand),
         }
 
     def place(self, case: dict[str, Any], layout: int) -> None:
         """Makes the case's inputs afresh, at other addresses than last time."""
         self._unplace()
         self.placement = Placement(self.study, case, self.shared, layout)
+
+    def call(self, variant: str) -> None:
+        """Calls a variant once, for what that leaves in the compile caches."""
+        assert self.placement
+        with ExitStack() as cleanup:
+            Bound(self.placement, self.study.variants[variant], cleanup).first_call()
 
     def check(self, variant: str, deep: bool, attach: bool) -> dict[str, Any]:
         """With `attach` the variant stays prepared for that request, which must come next."""

@@ -16,17 +16,19 @@ LEVEL = 1.2  # a window this much slower than the last ones has not settled
 def probe(clock: Clock) -> tuple[float, float, int]:
     """A settled call's time, its cost on the wall clock, and the calls that it took to get there."""
     windows: list[tuple[int, float, float]] = []  # calls before it, seconds a call, cost a call
-    start, done, calls = perf_counter(), 0, 1
+    start, done, made, calls = perf_counter(), 0, 0, 1
     while True:
         began = perf_counter()
-        seconds = clock(calls).seconds
+        trial = clock(calls)
+        seconds, made = trial.seconds, made + max(calls, trial.made)
+        del trial  # and its output, before the next is made
         now = perf_counter()
         windows.append((done, seconds, (now - began) / calls))
         done += calls
         # Long enough that a window's own cost, such as a device's head start, is shared among its calls.
         calls = max(1, int(min(2 * calls, 5e-4 / max(seconds, 1e-9), 4e-3 / windows[-1][2])))
         within_reach = PROBE_CALLS * windows[-1][2] < LONGEST_PROBE / 2
-        enough = (done >= PROBE_CALLS and len(windows) >= 16) or (now - start > PROBE_SECONDS and not within_reach)
+        enough = (made >= PROBE_CALLS and len(windows) >= 16) or (now - start > PROBE_SECONDS and not within_reach)
         if (enough and not _falling([seconds for _, seconds, _ in windows])) or now - start > LONGEST_PROBE:
             break
     tail = windows[-max(1, len(windows) // 8) :]

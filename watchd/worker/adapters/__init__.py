@@ -22,6 +22,7 @@ class Adapter:
     """What the worker needs from a framework. The defaults suit one that is eager and runs on the host."""
 
     lazy = False
+    deep_copies = True  # whether a deep copy lies in memory of its own
 
     def owns(self, value: Any) -> bool:
         raise NotImplementedError
@@ -47,6 +48,10 @@ class Adapter:
 
     def size(self, value: Any) -> int:
         return int(value.nbytes)
+
+    def storage(self, value: Any) -> tuple[int, int]:
+        """What tells the memory under an array from any other, and its bytes."""
+        return id(value), self.size(value)
 
     def on_device(self, value: Any) -> bool:
         return False

@@ -12,6 +12,7 @@ from watchd.worker.adapters import Adapter, Bits
 
 class Mlx(Adapter):
     lazy = True
+    deep_copies = False
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, mx.array)

@@ -51,6 +51,10 @@ class NumPy(Adapter):
                     copies[id(view)] = np.ndarray(view.shape, view.dtype, buffer, view.ctypes.data - low, view.strides)
         return copies
 
+    def storage(self, value: Any) -> tuple[int, int]:
+        base = _base(value)
+        return id(base), int(base.nbytes)
+
     def seed(self, seed: int) -> None:
         np.random.seed(seed)
 

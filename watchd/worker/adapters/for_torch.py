@@ -58,6 +58,12 @@ class Torch(Adapter):
     def size(self, value: Any) -> int:
         return int(value.numel() * value.element_size())
 
+    def storage(self, value: Any) -> tuple[int, int]:
+        try:
+            return value.untyped_storage().data_ptr(), value.untyped_storage().nbytes()
+        except RuntimeError:  # a sparse tensor, or a subclass that wraps others
+            return super().storage(value)
+
     def on_device(self, value: Any) -> bool:
         return bool(value.device.type != "cpu")
 

@@ -1,0 +1,101 @@
+"""Which studies a run takes: patterns, and studies that are on demand."""
+
+import pytest
+
+from tests.support import constant_study, opened, run_here, sql
+from watchd.errors import BadInput
+from watchd.patterns import expanded
+from watchd.records.builds import Selection
+from watchd.records.jobs import Options
+from watchd.report.headline import headline
+from watchd.service import baselines, exchange, pairing
+from watchd.service.control import Control
+from watchd.service.machines.dispatch import machines_for
+
+QUIET = Control(lambda _: None, lambda _: None)
+
+
+def study(options, before=""):
+    return constant_study(1, before=before).replace("timed=False", f"timed=False, {options}")
+
+
+def measured(report):
+    return [result.cell.study for result in report.results]
+
+
+def test_an_exact_name_wins_over_a_pattern():
+    assert expanded(["a*", "z*"], ["a1", "a2", "b"]) == ("a1", "a2", "z*")
+    assert expanded(["a*"], ["a*", "a1"]) == ("a*",)
+
+
+def test_a_study_on_demand_runs_only_when_named_and_is_not_missed(project):
+    project.write("studies/k_always.py", constant_study(1))
+    project.write("studies/k_literal.py", study("on_demand=True"))
+    project.write("studies/k_computed.py", study("on_demand=bool(1)"))
+    project.write("studies/lacks_need.py", study("on_demand=bool(1), needs='no_such_package'"))
+    project.write("studies/lacks_import.py", study("on_demand=True", "import no_such_package"))
+    assert measured(run_here(project, "k_a*", "k_literal", "k_computed")) == ["k_always", "k_computed", "k_literal"]
+    project.edit("studies/k_literal.py", "return 1", "return 2")
+    assert run_here(project, "k_literal").results[0].outputs.verdict == "changed"
+
+    for asked in ((), ("k*",)):
+        report = run_here(project, *asked)
+        assert (measured(report), headline(report)[0]) == (["k_always"], "Nothing is wrong: 1 exact")
+    assert sql(project, "SELECT kind FROM findings WHERE closed IS NULL") == [("changed",)]
+    with pytest.raises(BadInput, match="no cell has vanished"):
+        baselines.retire(opened(project), Selection(), "me", "")
+    with pytest.raises(BadInput, match=r"on demand, and runs only when it is named: k_literal$"):
+        run_here(project, "k_l*")
+
+    listed = project.watchd("list", "*l*", "--json").json["studies"]
+    marks = {"k_always": False, "k_literal": True, "lacks_import": True, "lacks_need": True}
+    assert {one["study"]: one["on_demand"] for one in listed} == marks
+    assert "k_literal (on demand): 1 case" in project.watchd("list", "k_l*", expect=0).out
+
+
+def test_compare_leaves_out_what_is_on_demand_on_a_machine_that_lists_it(project):
+    project.write("studies/a.py", constant_study(1))
+    project.write("studies/b.py", study("on_demand=True"))
+    project.write("studies/deleted.py", study("on_demand=True"))
+    project.commit()
+    (project.root / "studies/deleted.py").unlink()
+
+    def compared(*names):
+        return measured(pairing.compare(opened(project).machine(None), QUIET, Options(Selection(names)), "HEAD", None))
+
+    assert compared() == ["a"]
+    project.write("watchd.toml", '[[machine]]\nname = "here"\nkind = "local"\nstudies = ["a", "b"]\n')
+    assert (compared("*"), compared("b")) == (["a"], ["b"])
+
+
+def test_baseline_commands_take_patterns(project):
+    for name in ("k1", "k2", "other"):
+        project.write(f"studies/{name}.py", constant_study(1))
+    run_here(project)
+    project.edit("studies/k2.py", "return 1", "return 2")
+    last = run_here(project, "k*")
+    assert measured(last) == ["k1", "k2"]
+    here, chosen = opened(project), Selection(("k*",))
+    for run in (None, last.run.id):
+        accepted = baselines.promote(here, chosen, run, "me", "").accepted
+        assert [golden.cell.study for golden, _ in accepted] == ["k1", "k2"]
+        assert len(baselines.roll_back(here, chosen, "me", "")) == 2
+    written, _ = exchange.export(here, ("k*",), project.root / "baselines", False)
+    assert [path.stem for path in written] == ["k1", "k2"]
+    assert len(baselines.retire(here, chosen, "me", "")) == 2
+    for act in (lambda: run_here(project, "z*"), lambda: baselines.promote(here, Selection(("z*",)), None, "me", "")):
+        with pytest.raises(BadInput, match=r"unknown study 'z\*'"):
+            act()
+
+
+def test_a_schedule_s_pattern_goes_to_the_machines_that_take_a_match(project):
+    project.write(
+        "watchd.toml",
+        """
+        machine = [{name = "here", kind = "local", studies = ["k1"]}, {name = "far", kind = "ssh", studies = ["other"]}]
+        schedule = [{cron = "0 2 * * *", studies = ["k*"]}]
+        """,
+    )
+    here = opened(project)
+    assert [one.machine_name for one in machines_for(here, Options(Selection(("k*",))))] == ["here"]
+    assert [len(here.settings.schedules_of(name)) for name in ("here", "far")] == [1, 0]

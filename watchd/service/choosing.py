@@ -1,0 +1,60 @@
+"""From the names and patterns that a user gave to the studies that a job measures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from watchd.errors import BadInput, unknown
+from watchd.measure.on_demand import on_demand_in
+from watchd.measure.sources import studies_of
+from watchd.patterns import expanded
+from watchd.project import Project
+from watchd.records.builds import Source
+from watchd.records.jobs import Job
+
+
+def studies_matching(
+    project: Project, source: Source, asked: Sequence[str], also: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """With those that are on demand. `also` are names that may be asked for though their files are gone."""
+    known = studies_of(project.blobs, source)
+    names = expanded(asked, {*known, *also})
+    refuse_absent(project, source, [name for name in names if name not in also])
+    if not known and not also:
+        raise BadInput(f"the source at {source.label} has no study in studies/; `watchd init` makes one")
+    return tuple(name for name in known if name in names or not asked)
+
+
+def refuse_absent(project: Project, source: Source, names: Sequence[str]) -> None:
+    known = studies_of(project.blobs, source)
+    for name in names:
+        if name not in known:
+            ignored = (project.root / "studies" / f"{name}.py").exists() and not name.startswith("_")
+            missing = (
+                f"studies/{name}.py is not in the source at {source.label}: is it uncommitted, ignored or excluded?"
+            )
+            raise BadInput(missing if ignored else unknown("study", name, known))
+
+
+def refuse_idle(project: Project, source: Source, asked: Sequence[str], also: Sequence[str] = ()) -> None:
+    """A run that would leave out everything is a mistake in what was asked."""
+    known = {*studies_of(project.blobs, source), *also}
+    wanted = set(expanded(asked, known)) or known
+    if wanted and wanted <= on_demand_in(project.blobs, source).difference(asked):
+        raise BadInput(f"every study chosen is on demand, and runs only when it is named: {', '.join(sorted(wanted))}")
+
+
+def narrowed(project: Project, job: Job) -> Job:
+    """With names for its patterns, and without the studies on demand that it does not name, or their goldens."""
+    asked, present = job.options.selection.studies, studies_of(project.blobs, job.candidate)
+    left_out = on_demand_in(project.blobs, job.candidate)
+    if job.rival:
+        left_out |= on_demand_in(project.blobs, job.rival).difference(present)
+    left_out = left_out.difference(asked)
+    names = expanded(asked, {*present, *(golden.cell.study for golden in job.goldens)})
+    return replace(
+        job,
+        options=replace(job.options, selection=replace(job.options.selection, studies=names)),
+        studies=tuple(study for study in job.studies if study not in left_out),
+        goldens=tuple(golden for golden in job.goldens if golden.cell.study not in left_out),
+        unnamed=left_out.union(job.studies).difference(asked),
+    )
