@@ -46,6 +46,7 @@ study = Study(
     ],
     env={"TORCHINDUCTOR_COMPILE_THREADS": "1"},  # workers compile side by side, so a pool in each only costs its start
     clock="wall" if INTERPRETED else "graph",
+    timed=lambda passes: passes == "forward" or not INTERPRETED,  # an interpreted backward pass takes seconds
     work=lambda shape, passes: operations(SHAPES[shape], passes),
     threshold=0.1 if INTERPRETED else None,  # the interpreter's time says little of a kernel's
     budget={"quick": 30},

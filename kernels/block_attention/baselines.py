@@ -29,7 +29,12 @@ def sdpa(q: Tensor, k: Tensor, v: Tensor, masks: tuple[Tensor, Tensor]) -> Tenso
 
 
 def manual(q: Tensor, k: Tensor, v: Tensor, masks: tuple[Tensor, Tensor]) -> Tensor:
-    return _compiled(_in_two_calls)(_manual, q, k, v, masks)
+    return _compiled(matmuls)(q, k, v, masks)
+
+
+def matmuls(q: Tensor, k: Tensor, v: Tensor, masks: tuple[Tensor, Tensor]) -> Tensor:
+    """What `manual` compiles."""
+    return _in_two_calls(_manual, q, k, v, masks)
 
 
 def _in_two_calls(attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, masks: tuple[Tensor, ...]) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from kernels.block_attention.keys import dkv_kernel, sum_kernel
 from kernels.block_attention.mask import Mask
 from kernels.block_attention.queries import dq_kernel, forward_kernel
-from kernels.block_attention.tiles import Tile, Tiles, default_tiles
+from kernels.block_attention.tiles import SHARED_MEMORY, Tile, Tiles, compact_tiles, default_tiles
 from kernels.device import INTERPRETED
 
 # isort: split
@@ -22,10 +22,16 @@ DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 def block_attention(q: Tensor, k: Tensor, v: Tensor, mask: Mask, tiles: Tiles | None = None) -> Tensor:
     """softmax(q kᵀ / √D) v under `mask`. q is (batch, heads, length, D); k and v are (batch, KV heads, length, D)."""
     _refuse(q, k, v, mask)
-    tiles = tiles or default_tiles(q.shape[:3].numel(), k.shape[:2].numel(), q.element_size())
+    tiles = tiles or _tiles_for(q, k)
     if INTERPRETED and q.dtype == torch.bfloat16:  # the interpreter computes garbage in bf16
         return block_attention(q.float(), k.float(), v.float(), mask, tiles).bfloat16()
     return _Attention.apply(q, k, v, mask, tiles)
+
+
+def _tiles_for(q: Tensor, k: Tensor) -> Tiles:
+    if q.is_cuda and torch.cuda.get_device_properties(q.device).shared_memory_per_block_optin < SHARED_MEMORY:
+        return compact_tiles(k.shape[:2].numel(), q.element_size())
+    return default_tiles(q.shape[:3].numel(), k.shape[:2].numel(), q.element_size())
 
 
 class _Attention(torch.autograd.Function):  # type: ignore[misc]

@@ -34,6 +34,14 @@ class Tiles:
 
 # Fewer query rows than this would leave over a third of an H100's 132 SMs without a tile of 128.
 MANY_ROWS = 88 * 128
+# Bytes that a program may have on Hopper, which the default tiles fill. GPUs with less get the compact ones.
+SHARED_MEMORY = 227 * 1024
+
+
+def compact_tiles(groups: int, itemsize: int) -> Tiles:
+    """Within the 99 KiB of a consumer GPU."""
+    tile = Tile(16, 16, 4, 1) if itemsize == 4 else Tile(32, 32, 4, 2)
+    return Tiles(tile, tile, tile, max(1, 8 // groups))
 
 
 def default_tiles(rows: int, groups: int, itemsize: int) -> Tiles:
