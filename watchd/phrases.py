@@ -3,9 +3,10 @@
 import re
 from datetime import UTC, datetime
 
-from watchd.records.results import Difference, Figure, Latency, Outputs, Reference
+from watchd.records.results import Difference, Figure, Latency, Outputs, Reference, Result
 
 MOST_ULP = 1_000_000  # past this the count says nothing that the absolute error doesn't
+SPEEDS = {"faster": "faster", "slower": "slower", "inconclusive": "not told apart"}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -81,7 +82,16 @@ def agreement(reference: Reference | None, judged: Outputs | None = None) -> str
     if reference.bit_equal:
         return "bit-equal"
     how = "off by up to" if judged and judged.verdict == "wrong" else "within"
-    return "other bits" if reference.max_abs is None else f"{how} {reference.max_abs:.2g}"
+    return "not bit-equal" + ("" if reference.max_abs is None else f" ({how} {reference.max_abs:.2g})")
+
+
+def against_reference(result: Result) -> str:
+    """Both things that a reviewer asks of a candidate: is it faster, and is it bit-equal?"""
+    if result.reference is None:
+        return ""
+    untimed = "no speed-up measured" if result.latency else "not timed"
+    speed = untimed if result.reference.speedup is None else SPEEDS.get(result.reference.speed or "")
+    return ", ".join(filter(None, (speed, agreement(result.reference, result.outputs) or "bits not compared")))
 
 
 def latency(found: Latency, interpreted: bool = False) -> str:

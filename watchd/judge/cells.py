@@ -9,7 +9,7 @@ from watchd.judge.differences import Read
 from watchd.judge.series import series_of
 from watchd.records.builds import Build, Capture, Cell, Golden, Machine, Source
 from watchd.records.evidence import Check, Round, Sample, Trouble
-from watchd.records.results import Outputs, Reference, Result
+from watchd.records.results import Outputs, Reference, Result, Speed
 
 
 @dataclass(frozen=True)
@@ -135,8 +135,17 @@ def _with_figures(result: Result, seen: Evidence, check: Check, standard: latenc
         result,
         latency=timing,
         figures=(*latency.judge_figures(series, standard), *counts),
-        reference=replace(result.reference or Reference(), speedup=speedup, low=low, high=high)
+        reference=replace(
+            result.reference or Reference(), speedup=speedup, low=low, high=high, speed=speed_of(low, high)
+        )
         if speedup
         else result.reference,
         rates={kind: amount / timing.seconds for kind, amount in check.rules.work.items() if timing.seconds},
     )
+
+
+def speed_of(low: float | None, high: float | None) -> Speed:
+    """Faster or slower than the reference only if the speed-up's whole interval is."""
+    if low is None or high is None or low <= 1 <= high:
+        return "inconclusive"
+    return "faster" if low > 1 else "slower"

@@ -10,6 +10,7 @@ from watchd.records.evidence import GpuReading, Round, Status
 
 OutputVerdict = Literal["wrong", "unstable", "changed", "close", "exact", "new", "unchecked"]
 Cause = Literal["code", "dependencies", "environment"]
+Speed = Literal["faster", "slower", "inconclusive"]
 RunState = Literal["running", "finished", "failed", "stopped"]
 
 
@@ -111,6 +112,7 @@ class Reference:
     max_abs: float | None = None
     mean_abs: float | None = None
     cosine: float | None = None
+    speed: Speed | None = None  # what the speed-up's interval says
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,6 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     for result in study.results:
         marks = " ".join(f"({notes.setdefault(note, len(notes) + 1)})" for note in _notes(result))
         latency, case = result.latency, spell_case(result.cell.case)
-        agreement = phrases.agreement(result.reference, result.outputs)
         caught = latency.detectable if latency and latency.verdict == "inconclusive" else None
         rows.append(
             (
@@ -123,7 +122,8 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
                 word(result.status if result.status != "ok" else latency.verdict if latency else ""),
                 phrases.change(latency.change, latency.low, latency.high) if latency else "",
                 word(result.outputs.verdict if result.outputs else ""),
-                " ".join(filter(None, (phrases.speedup(result.reference), agreement))),
+                phrases.speedup(result.reference),
+                phrases.against_reference(result),
                 f"could catch {caught:.1%} {marks}" if caught else marks,
             )
         )
@@ -131,7 +131,8 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     spent = f"  {study.seconds:.1f} s of rounds, of at most {study.budget:g}" if study.seconds else ""
     lines = [Text.assemble(line(study.study, "bold"), line(spent, "dim"))]
     judged = "latency" if any(result.latency for result in study.results) else "verdict"
-    lines += table(("case", "variant", "time", judged, "change [95%]", "outputs", "against the reference", ""), rows)
+    header = ("case", "variant", "time", judged, "change [95%]", "outputs", "speed-up", "against the reference", "")
+    lines += table(header, rows)
     lines += [line(f"  ({number}) {note}") for note, number in notes.items()] + [
         line(f"  note: {note}") for note in study.notes if not note.startswith(SHARED)
     ]

@@ -34,6 +34,7 @@ def load_ledger(store: Store, words: Sequence[str]) -> Ledger:
         "SELECT * EXCLUDE (figures), least(status, latency, outputs, figures) AS word FROM ("
         " SELECT r.place::INT AS run, c.place::INT AS cell, coalesce(g.place, -1)::INT AS golden, position,"
         f" {numbers}, interpreted, advisory, artefacts > 0 AS artefacts, {status} AS status,"
+        f" {code('speed')} AS speed, coalesce(bit_equal, false) AS bit_equal, bit_equal IS NOT NULL AS compared,"
         f" {code('latency')} AS latency, {code('outputs')} AS outputs, {code('figures')} AS figures"
         f" FROM results JOIN ({numbered('$1')}) r ON r.id = run JOIN ({numbered('$2')}) c ON c.id = cell"
         f" LEFT JOIN ({numbered('$3')}) g ON g.id = golden)"

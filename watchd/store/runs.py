@@ -92,6 +92,8 @@ def add_study(entry: Entry, run: str, report: StudyReport) -> None:
             outputs=outputs and outputs.verdict,
             cause=outputs and outputs.cause,
             speedup=result.reference and result.reference.speedup,
+            speed=result.reference and result.reference.speed,
+            bit_equal=result.reference and result.reference.bit_equal,
             golden=result.golden,
             record=result,
             interpreted=result.interpreted,

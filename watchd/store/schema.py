@@ -78,6 +78,11 @@ MIGRATIONS = [
             WHEN list_contains(record ->> '$.figures[*].leaning', 'true') THEN 'inconclusive'
         END
     """,
+    """
+    ALTER TABLE results ADD COLUMN speed VARCHAR;
+    ALTER TABLE results ADD COLUMN bit_equal BOOLEAN;
+    UPDATE results SET bit_equal = (record ->> '$.reference.bit_equal') = 'true'
+    """,
 ]
 
 

@@ -4,8 +4,8 @@
   const results = CELLS.map(([id, study, at, variant, paged], i) => {
     const result = { id, study, at, variant, paged, reason: data.reasons[data.reason[id]] ?? null };
     for (const key of ["seconds", "change", "low", "high", "speedup"]) result[key] = data[key][i];
-    for (const key of ["word", "status", "latency", "outputs"]) result[key] = wordAt(data[key], i);
-    for (const key of ["interpreted", "advisory"]) result[key] = flagAt(data[key], i);
+    for (const key of ["word", "status", "latency", "outputs", "speed"]) result[key] = wordAt(data[key], i);
+    for (const key of ["interpreted", "advisory", "compared", "bit_equal"]) result[key] = flagAt(data[key], i);
     return result;
   });
 
@@ -97,6 +97,13 @@
     plotTrials(cell, result);
   }
 
+  function againstReference({ seconds, speedup, speed, compared, bit_equal }) {
+    if (speedup == null && !compared) return null;
+    const time = speedup != null ? `${amount(speedup, "×")} ${data.speeds[speed] ?? ""}`.trim() : seconds == null ? "not timed" : "no speed-up measured";
+    const bits = !compared ? "bits not compared" : bit_equal ? "bit-equal" : "not bit-equal";
+    return [el("small", { class: "narrow" }, "against the reference: "), `${time}, ${bits}`];
+  }
+
   const nameOf = ({ study, variant, at }) => `${variant ? `${study}/${variant}` : study} ${at}`.trim();
   const figures = (result) => toneOf(result.word) !== "plain" && ![result.latency, result.outputs, result.status].includes(result.word);
   const show = pagedTable($("#results"), [
@@ -106,7 +113,7 @@
     ["change [95%]", "", changeOf],
     ["", "roomy", bar],
     ["outputs", "", (result) => verdict(result.outputs)],
-    ["speed-up", "number", ({ speedup }) => speedup != null && [amount(speedup, "×"), el("small", { class: "narrow" }, " speed-up")]],
+    ["against the reference", "", againstReference],
     ["", "", (result) => data.trials[result.id] && el("button", { type: "button", class: "link", "aria-expanded": "false", onclick: ({ target }) => toggleTrials(target, result) }, "Trials")],
   ], 100, (result) => {
     const notes = [figures(result) && `a stage or metric is ${result.word}`, result.reason, ...(data.notes[result.id] ?? [])].filter(Boolean);

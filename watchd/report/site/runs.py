@@ -21,7 +21,8 @@ from watchd.report.site.trends import environment_changes
 MOST_READ = 200
 MOST_PLOTTED = 60
 MOST_FINDINGS = 40
-_COLUMNS = ("seconds", "change", "low", "high", "speedup", "word", "status", "latency", "outputs")
+_COLUMNS = ("seconds", "change", "low", "high", "speedup", "word", "status", "latency", "outputs", "speed")
+_FLAGS = ("interpreted", "advisory", "compared", "bit_equal")
 _NOTABLE = [code for code, word in enumerate(columns.WORDS) if columns.tone(word) != "plain"]
 
 
@@ -89,7 +90,8 @@ class RunPages:
         table: dict[str, Any] = {
             "run": run.id,
             "machine": run.machine.name,
-            **columns.packed(data, rows, (*_COLUMNS, "interpreted", "advisory")),
+            **columns.packed(data, rows, (*_COLUMNS, *_FLAGS)),
+            "speeds": phrases.SPEEDS,
             "reasons": [phrases.printable(reason) for reason in reasons],
             "reason": {cell: reasons[reason] for cell, reason in known.reasons.items()},
             "notes": {r.cell.id: [*map(phrases.printable, r.notes)] for r in known.results if r.notes},
