@@ -1,6 +1,37 @@
+import os
+
 import pytest
 
 from tests.support import Receiver, Workspace
+
+# Each file runs whole in one process, so these start first, or one of them would end the run alone.
+LONG_FILES = (
+    "faults",
+    "machines",
+    "drafter",
+    "timing",
+    "block_attention",
+    "bisect",
+    "goldens",
+    "outputs",
+    "site",
+    "swiglu",
+    "study_api",
+    "store",
+    "upkeep",
+    "slurm",
+)
+
+# For the commands that tests start: OpenBLAS's idle threads spin as NumPy loads, for an eighth of a short run's CPU.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.path.stem.removeprefix("test_")
+        return next((index for index, start in enumerate(LONG_FILES) if name.startswith(start)), len(LONG_FILES))
+
+    items.sort(key=place)
 
 
 @pytest.fixture(autouse=True)
@@ -10,9 +41,14 @@ def own_machine_lock(tmp_path, monkeypatch):
     monkeypatch.delenv("WATCHD_MACHINE", raising=False)
 
 
+@pytest.fixture(scope="session")
+def compiled_templates(tmp_path_factory):
+    return tmp_path_factory.mktemp("templates")
+
+
 @pytest.fixture
-def project(tmp_path):
-    workspace = Workspace(tmp_path / "project")
+def project(tmp_path, compiled_templates):
+    workspace = Workspace(tmp_path / "project", compiled_templates)
     yield workspace
     workspace.close()
 

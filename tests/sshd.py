@@ -161,7 +161,7 @@ StrictModes no
 PidFile none
 PermitUserRC no
 DisableForwarding yes
-SetEnv "HOME={self.home(host)}" "WATCHD_TEST_HOST={self.folder / host}"
+SetEnv "HOME={self.home(host)}" "WATCHD_TEST_HOST={self.folder / host}" OPENBLAS_NUM_THREADS=1
 ForceCommand cd && exec "$SHELL" -c "$SSH_ORIGINAL_COMMAND"
 """
 
