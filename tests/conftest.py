@@ -24,6 +24,8 @@ LONG_FILES = (
 
 # For the commands that tests start: OpenBLAS's idle threads spin as NumPy loads, for an eighth of a short run's CPU.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# JAX in a test's own process would take most of a GPU from the other tests.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
 def pytest_collection_modifyitems(items):

@@ -1,6 +1,7 @@
 """What a study does to its inputs, checks and context must not let a wrong output pass."""
 
 import contextlib
+import os
 from functools import partial
 
 import pytest
@@ -138,6 +139,7 @@ def test_a_module_that_the_build_cannot_import_is_explained(project, tmp_path):
     project.write("studies/hidden.py", "import kernels.norm")
     project.write("studies/ignored.py", "import tuned")
     project.commit()
-    out = project.trigger(env={"PYTHONPATH": str(installed.parent)}).out
+    paths = filter(None, (str(installed.parent), os.environ.get("PYTHONPATH")))  # watchd itself may come from there
+    out = project.trigger(env={"PYTHONPATH": os.pathsep.join(paths)}).out
     assert "add kernels/__init__.py" in out
     assert "tuned.py is in the checkout but not in the build" in out
