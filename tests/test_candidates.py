@@ -27,8 +27,8 @@ CANDIDATES = {
 
 
 def test_speed_is_decided_by_the_whole_interval():
-    intervals = [(1.01, 1.5), (0.5, 0.99), (0.99, 3), (1, 1), (None, None)]
-    assert [speed_of(*ends) for ends in intervals] == ["faster", "slower", *["inconclusive"] * 3]
+    intervals = [(1.01, 1.5), (0.5, 0.99), (0.99, 3), (1, 1), (None, None), (1.001, 1.004), (0.996, 0.999)]
+    assert [speed_of(*ends, 0.01) for ends in intervals] == ["faster", "slower", *["inconclusive"] * 5]
 
 
 @pytest.fixture

@@ -136,7 +136,11 @@ def _with_figures(result: Result, seen: Evidence, check: Check, standard: latenc
         latency=timing,
         figures=(*latency.judge_figures(series, standard), *counts),
         reference=replace(
-            result.reference or Reference(), speedup=speedup, low=low, high=high, speed=speed_of(low, high)
+            result.reference or Reference(),
+            speedup=speedup,
+            low=low,
+            high=high,
+            speed=speed_of(low, high, standard.threshold),
         )
         if speedup
         else result.reference,
@@ -144,8 +148,9 @@ def _with_figures(result: Result, seen: Evidence, check: Check, standard: latenc
     )
 
 
-def speed_of(low: float | None, high: float | None) -> Speed:
-    """Faster or slower than the reference only if the speed-up's whole interval is."""
-    if low is None or high is None or low <= 1 <= high:
+def speed_of(low: float | None, high: float | None, threshold: float) -> Speed:
+    """The whole interval must pass half the threshold: without a margin, one equal candidate in twenty would differ."""
+    margin = 1 + threshold / 2
+    if low is None or high is None or (low <= margin and high >= 1 / margin):
         return "inconclusive"
     return "faster" if low > 1 else "slower"

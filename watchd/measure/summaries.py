@@ -19,6 +19,8 @@ def summarise(crew: Crew, candidate: Built, results: Sequence[Result], notes: li
             "speedup": result.reference and result.reference.speedup,
             "speedup_low": result.reference and result.reference.low,
             "speedup_high": result.reference and result.reference.high,
+            "speed": result.reference and result.reference.speed,
+            "bit_equal": result.reference and result.reference.bit_equal,
             "figures": {figure.name: figure.value for figure in result.figures},
             "rates": result.rates,
             "interpreted": result.interpreted,

@@ -14,7 +14,7 @@ from watchd.records.results import Outputs, Result, RunReport, StudyReport
 from watchd.report.headline import findings_in, headline, next_steps
 
 TONES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
-WIDEST = 60
+WIDEST = 80
 MOST_FINDINGS = 12
 MOST_DIFFERENCES = 3
 LONG_REPORT = 40
