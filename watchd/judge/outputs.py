@@ -11,8 +11,13 @@ from watchd.records.results import Difference, Outputs, OutputVerdict, Reference
 MOST_DIFFERENCES = 10
 
 
-def compare(expected: Output | None, actual: Output | None, read: Read, rules: Rules | None = None) -> list[Difference]:
-    """Array by array. With `rules` each is held to its tolerance, if it has one; else to its bits."""
+def compare(
+    expected: Output | None, actual: Output | None, read: Read, rules: Rules | None = None, *, zeros: bool = False
+) -> list[Difference]:
+    """Array by array. With `rules` each is held to its tolerance, if it has one; else to its bits.
+
+    Equal bits pass unread, unless `zeros` asks whether zeros would pass their tolerance too.
+    """
     if expected is None or actual is None:
         gone = "an output became None" if actual is None else "None became an output"
         return [] if expected is actual else [Difference("", gone)]
@@ -21,9 +26,8 @@ def compare(expected: Output | None, actual: Output | None, read: Read, rules: R
     found = []
     for theirs, ours in zip(expected.arrays, actual.arrays, strict=True):
         tolerance = tolerance_for(ours.name, rules) if rules else None
-        # Equal bits pass unread, unless the tolerance is one that zeros might pass too.
         if theirs != ours or (
-            tolerance and (tolerance[0] > 0 or tolerance[1] >= 1) and read(ours.digest, 0, 0) is not None
+            zeros and tolerance and (tolerance[0] > 0 or tolerance[1] >= 1) and read(ours.digest, 0, 0) is not None
         ):
             found.append(difference(theirs, ours, read, tolerance))
     return found
@@ -74,7 +78,7 @@ def against_reference(check: Check, reference: Check, read: Read) -> tuple[Refer
     ours, theirs = check.capture.output, reference.capture.output
     if ours is None or theirs is None or (check.rules.against_reference == "no" and ours.structure != theirs.structure):
         return Reference(), []
-    found = compare(theirs, ours, read, check.rules)
+    found = compare(theirs, ours, read, check.rules, zeros=True)
     notes = [
         f"zeros would pass the tolerance of {'output ' + one.output if one.output else 'the output'}; tighten it"
         for one in found

@@ -1,5 +1,6 @@
 """Measures one study: checks both sides, repeats what could become a golden, times, and judges."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from watchd.judge.causes import drift_since, sharing_note
@@ -12,16 +13,19 @@ from watchd.measure.builds import Built
 from watchd.measure.checks import located
 from watchd.measure.crew import Crew
 from watchd.measure.crossing import Inquiry, name_causes, with_upgrades
+from watchd.measure.environment import usable_cores
 from watchd.measure.evidence import Builder, check_candidate, check_goldens, dropped, repeat_new_bits
 from watchd.measure.gpu import wait_until_idle
 from watchd.measure.rounds import GOLDEN
 from watchd.measure.summaries import summarise
 from watchd.measure.timing import Timing, Track, default_budget
 from watchd.measure.worker import Troubled
-from watchd.records.builds import Cell, Machine
+from watchd.records.builds import Build, Cell, Machine
 from watchd.records.evidence import Check, Sample
 from watchd.records.jobs import Job
 from watchd.records.results import Result, StudyReport
+
+MOST_JUDGES = 6
 
 
 def measure_study(
@@ -69,11 +73,7 @@ def measure_study(
             notes.append(f"{others} other process(es) held the GPU during the rounds")
 
         bench.show(f"{study}: comparing outputs")
-        results = []
-        for cell in cells:
-            result = judge_cell(evidence[cell.id], standards.get(cell.id), candidate.build, machine, bench.read)
-            more = (*caveats(result, evidence[cell.id].rounds), *_past_bandwidth(bench, result, evidence[cell.id]))
-            results.append(replace(result, notes=(*result.notes, *more)))
+        results = _judge(bench, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
         results = name_causes(Inquiry(crew, build, candidate, evidence, standards, budget), results, builds)
         timed = [golden for track in tracks if track.golden and (golden := evidence[track.cell.id].golden)]
         notes += filter(None, [sharing_note(timed, candidate.build)])
@@ -92,6 +92,20 @@ def measure_study(
         rounds={key: tuple(evidence[key].rounds) for key in asked if evidence[key].rounds},
         cells=present,
     )
+
+
+def _judge(
+    bench: Bench, cells: list[Evidence], standards: dict[str, Standard], build: Build, machine: Machine
+) -> list[Result]:
+    """In threads: comparing large outputs takes seconds for each cell, most of it in NumPy."""
+
+    def judge(seen: Evidence) -> Result:
+        result = judge_cell(seen, standards.get(seen.cell.id), build, machine, bench.read)
+        more = (*caveats(result, seen.rounds), *_past_bandwidth(bench, result, seen))
+        return replace(result, notes=(*result.notes, *more))
+
+    with ThreadPoolExecutor(min(MOST_JUDGES, usable_cores())) as pool:
+        return list(pool.map(judge, cells))
 
 
 def _standard(bench: Bench, job: Job, check: Check, family: int) -> Standard:
