@@ -1,6 +1,7 @@
 """SwiGLU at decoding sizes: one fused Triton kernel against two matmuls and PyTorch's element-wise steps."""
 
 from collections.abc import Iterator
+from statistics import geometric_mean
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ study = Study(
     ],
     context=torch.inference_mode,
     clock=lambda mode: "wall" if INTERPRETED else {"eager": "event", "graph": "graph"}[mode],
-    cold=lambda weights: weights == "cold",
+    cold=lambda weights: "rotate" if weights == "cold" else False,
     work=lambda shape: {"bytes": 2 * 2 * SHAPES[shape][0] * SHAPES[shape][1]},
     threshold=0.05 if INTERPRETED else None,  # the interpreter's time says little of a kernel's
     budget={"quick": 60},
@@ -83,6 +84,16 @@ def gains(cells: list[Any]) -> Iterator[dict[str, Any]]:
             "best unfused": best,
             f"gain{label}": f"{ours.speedup / speedups[best] - 1:+.1%}",
             "launches": ours.figures.get("launches"),
+            f"share of a pure read{label}": f"{ours.speedup / speedups['read']:.1%}" if "read" in speedups else None,
             f"GB/s{label}": ours.rates["bytes"] / 1e9,
             f"pure read GB/s{label}": others["read"].rates["bytes"] / 1e9 if "read" in speedups else None,
         }
+
+
+@study.summary
+def means(cells: list[Any]) -> Iterator[dict[str, Any]]:
+    """The fused kernel against PyTorch with cold weights, in geometric mean."""
+    for mode in ("eager", "graph"):
+        cold = [cell for cell in cells if cell.case["mode"] == mode and cell.case["weights"] == "cold"]
+        if ratios := [cell.speedup for cell in cold if cell.variant == "fused" and cell.speedup]:
+            yield {"mode": mode, "cases": len(ratios), "times as fast": geometric_mean(ratios), "least": min(ratios)}

@@ -1,12 +1,9 @@
 """The SwiGLU kernels: under the interpreter on a CPU, compiled on a GPU."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
-from tests.support import REPO, needs
+from tests import hopper
+from tests.support import needs
 
 pytestmark = needs("torch", "triton")
 
@@ -48,21 +45,22 @@ def test_kernels_refuse_what_they_cannot_take():
             fused_swiglu(*arguments)
 
 
-def test_kernels_compile_for_hopper(tmp_path):
-    script = """
-import triton
-from triton.backends.compiler import GPUTarget
-from kernels import swiglu
+def launch_at_full_size():
+    import torch
 
-constants = {"K": 4096, "WIDEN": False, **swiglu.TILE}
-for kernel in (swiglu._matmul_kernel, swiglu._fused_kernel):
-    types = dict.fromkeys(kernel.arg_names, "*bf16") | {"M": "i32", "N": "i32"} | dict.fromkeys(constants, "constexpr")
-    source = triton.compiler.ASTSource(kernel, types, constants)
-    print("mma" in triton.compile(source, GPUTarget("cuda", 90, 32), swiglu.LAUNCH).asm["ptx"])
-"""
-    variables = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    done = subprocess.run([sys.executable, "-c", script], cwd=REPO, env=variables, capture_output=True, text=True)
-    assert done.stdout.split() == ["True", "True"], done.stderr
+    from kernels.swiglu import fused_swiglu, read_weights, skinny_matmul
+
+    x, weight = (torch.empty(rows, 4096, dtype=torch.bfloat16, device="meta") for rows in (8, 11008))
+    fused_swiglu(x, weight, weight)
+    skinny_matmul(x, weight)
+    read_weights(weight, weight)
+
+
+def test_kernels_compile_for_hopper(tmp_path):
+    fused, matmul, _ = kernels = hopper.compiled(launch_at_full_size, tmp_path)
+    assert fused.matrix == matmul.matrix == "mma"
+    assert not any(kernel.spilled for kernel in kernels)
+    assert 8 * (fused.shared + 1024) <= hopper.SHARED_MEMORY  # the widest model is one wave
 
 
 def test_the_shipped_study_runs_and_sees_a_change_within_its_tolerance(project):
