@@ -1,5 +1,6 @@
 """Training attention over a prefix and chunks of actions: a Triton kernel against SDPA, matmuls and FlexAttention."""
 
+import importlib
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
@@ -24,6 +25,9 @@ from studies._block_attention import (
     run,
 )
 from watchd import Study
+
+if not INTERPRETED:  # workers load side by side, but make their first calls in turns
+    importlib.import_module("torch._inductor.compile_fx")
 
 Tensors = list[torch.Tensor]
 Outputs = dict[str, torch.Tensor]

@@ -32,8 +32,8 @@ class Tiles:
             raise ValueError(f"splits must be at least 1, not {self.splits}")
 
 
-# Fewer query rows than this would leave over a third of an H100's 132 SMs without a tile of 128.
-MANY_ROWS = 88 * 128
+# With fewer query rows, Hopper's 132 SMs have too few tiles of 128 to even out their unequal work.
+MANY_ROWS = 160 * 128
 # Bytes that a program may have on Hopper, which the default tiles fill. GPUs with less get the compact ones.
 SHARED_MEMORY = 227 * 1024
 
@@ -49,7 +49,7 @@ def default_tiles(rows: int, groups: int, itemsize: int) -> Tiles:
     if itemsize == 4:
         return Tiles(Tile(16, 32, 4, 2), Tile(16, 32, 8, 2), Tile(32, 16, 8, 2), max(1, 8 // groups))
     if rows < MANY_ROWS:
-        forward, dq = Tile(64, 64, 4, 3, tma=True), Tile(64, 32, 4, 4, tma=True)
-        return Tiles(forward, dq, Tile(32, 64, 4, 4, tma=True), max(1, 8 // groups))
-    forward, dq = Tile(128, 64, 8, 2, tma=True), Tile(128, 32, 8, 3, tma=True)
-    return Tiles(forward, dq, Tile(32, 128, 8, 3, tma=True), max(1, min(12, 24 // groups)))
+        forward, dq = Tile(64, 64, 4, 3, tma=True), Tile(64, 64, 4, 2, tma=True)
+        return Tiles(forward, dq, Tile(64, 64, 4, 2, tma=True), max(1, min(6, 8 // groups)))
+    forward, dq = Tile(128, 64, 8, 2), Tile(128, 32, 8, 3)
+    return Tiles(forward, dq, Tile(32, 128, 8, 3, tma=True), max(1, 12 // groups))
