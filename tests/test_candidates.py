@@ -1,5 +1,6 @@
 """What a reviewer is told of each candidate, and that an advisory one never fails a run."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -49,6 +50,7 @@ def says_it_all(rows):
 def test_the_terminal_and_the_comment_say_both_things_of_each_candidate(report):
     assert says_it_all([line.plain for line in terminal.run_report(report) if line.plain.endswith("(1)")])
     assert says_it_all([line for line in documents.markdown(report).splitlines() if line.startswith("| `")])
+    assert "0.5× [0.4, 0.6], slower" in documents.markdown(report)
     assert documents.run_json(report)["results"][0]["reference"]["speed"] == "faster"
 
 
@@ -58,6 +60,13 @@ def test_the_run_and_study_pages_say_them_too(project, report, browser):
     with visit(browser, base) as page:
         page.goto(base + run_page(report.run.id))
         assert says_it_all(texts(page, "#results tbody tr:not(.under)"))
+        with page.expect_download() as download:
+            page.click("[data-download=json]")
+        for file in (download.value.path(), opened(project).site / "latest.json"):
+            rows = json.loads(file.read_text())["results"]
+            assert [(row["speed"], row["bit_equal"]) for row in rows] == [
+                (reference.speed, reference.bit_equal) for reference, _ in CANDIDATES.values()
+            ]
         page.goto(base + study_page(CELL.study))
         assert says_it_all([texts(page, f".variants td[data-variant={name}]")[0] for name in CANDIDATES])
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import constant_study, opened, run_here, sql
+from watchd import Study
 from watchd.errors import BadInput
 from watchd.patterns import expanded
 from watchd.records.builds import Selection
@@ -68,6 +69,11 @@ def test_compare_leaves_out_what_is_on_demand_on_a_machine_that_lists_it(project
     assert (compared("*"), compared("b")) == (["a"], ["b"])
 
 
+def test_on_demand_is_no_function_of_the_case():
+    with pytest.raises(TypeError, match="on_demand is True or False"):
+        Study({"n": [1, 1000]}, on_demand=lambda n: n > 100)
+
+
 def test_baseline_commands_take_patterns(project):
     for name in ("k1", "k2", "other"):
         project.write(f"studies/{name}.py", constant_study(1))
@@ -82,7 +88,11 @@ def test_baseline_commands_take_patterns(project):
         assert len(baselines.roll_back(here, chosen, "me", "")) == 2
     written, _ = exchange.export(here, ("k*",), project.root / "baselines", False)
     assert [path.stem for path in written] == ["k1", "k2"]
-    assert len(baselines.retire(here, chosen, "me", "")) == 2
+    assert len(baselines.retire(here, Selection(("k1",)), "me", "")) == 1
+    assert [golden.cell.study for golden, _ in baselines.promote(here, chosen, None, "me", "").accepted] == ["k2"]
+    assert len(baselines.retire(here, chosen, "me", "")) == 1
+    with pytest.raises(BadInput, match="matches is retired"):
+        baselines.promote(here, chosen, None, "me", "")
     for act in (lambda: run_here(project, "z*"), lambda: baselines.promote(here, Selection(("z*",)), None, "me", "")):
         with pytest.raises(BadInput, match=r"unknown study 'z\*'"):
             act()

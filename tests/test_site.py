@@ -192,7 +192,7 @@ def test_a_study_shows_variants_scaling_stages_and_metrics(browser, nights):
     with visit(browser, nights) as page:
         page.goto(nights + study_page("norm") + "?machine=local")
         fused, eager = texts(page, ".variants tbody tr:first-child td")
-        assert re.fullmatch(r"1.05 ms fastest ▲ ?slower 2× \[1.9, 2.1\] bit-equal", fused)
+        assert re.fullmatch(r"1.05 ms fastest ▲ ?slower 2× \[1.9, 2.1\], bit-equal", fused)
         assert eager == "2 ms"
         assert texts(page, ".variants thead th") == ["case", "fused", "eager reference"]
         assert texts(page, "section:has(.stack) tbody tr")[0] == "rows=1 fused 300 µs 600 µs"

@@ -94,6 +94,11 @@ def against_reference(result: Result) -> str:
     return ", ".join(filter(None, (speed, agreement(result.reference, result.outputs) or "bits not compared")))
 
 
+def speedup_and_words(result: Result) -> str:
+    """With a comma between, since "0.5× slower" would say something else."""
+    return ", ".join(filter(None, (speedup(result.reference), against_reference(result))))
+
+
 def latency(found: Latency, interpreted: bool = False) -> str:
     text, label = change(found.change, found.low, found.high), " (interpreted)" if interpreted else ""
     if found.statistic == "mean":

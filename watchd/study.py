@@ -99,6 +99,8 @@ class Study:
     ) -> None:
         if type(compilers) is not int or compilers < 1:
             raise ValueError(f"compilers is a whole number of workers, at least 1, not {compilers!r}")
+        if not isinstance(on_demand, bool):  # a function of the case would count as true, and end all watching
+            raise TypeError(f"on_demand is True or False, for the whole study, not {on_demand!r}")
         quick = _cases(grid, "grid")
         self.profiles = {"quick": quick, "full": quick if full is None else _cases(full, "full")}
         self.needs, self.context = needs, context

@@ -125,7 +125,7 @@ def markdown(report: RunReport) -> str:
             phrases.amount(latency.seconds, "s") + (" interpreted" if result.interpreted else "") if latency else "",
             phrases.change(latency.change, latency.low, latency.high) if latency else "",
             result.outputs.verdict if result.outputs else "",
-            f"{phrases.speedup(result.reference)} {phrases.against_reference(result)}".strip(),
+            phrases.speedup_and_words(result),
         )
         text = f"| {' | '.join(row)} |"
         if (size := size + len(text.encode()) + 1) > MARKDOWN_BYTES:

@@ -120,15 +120,20 @@ def _results(store: Store, selection: Selection, run_name: str | None) -> list[t
 
 
 def _studies_to_promote(store: Store, asked: Sequence[str], run_name: str | None) -> tuple[str, ...]:
-    """A pattern stands for the studies that the run measured, or with no run named, that any main run did."""
+    """A pattern stands for the studies that the run measured, or any main run did, but brings back no retired one."""
     if not any("*" in name for name in asked):
         return expanded(asked, ())
     if run_name:
         reports = [runs.load_report(store, run) for run in runs.named_runs(store, run_name)]
-        return expanded(asked, {study.study for report in reports for study in report.studies})
-    return expanded(
-        asked, {study for machine in store.project.machine_names for study in last_measured(store, machine)}
-    )
+        measured = {study.study for report in reports for study in report.studies}
+    else:
+        measured = {study for machine in store.project.machine_names for study in last_measured(store, machine)}
+    retired = {golden.cell.study for golden in golden_history(store) if golden.action == "retire" and not golden.undone}
+    retired -= {golden.cell.study for golden in current_goldens(store)}
+    names = expanded(asked, measured - retired)
+    if stray := next((name for name in names if "*" in name and expanded([name], measured) != (name,)), None):
+        raise BadInput(f"every study that {stray!r} matches is retired; to bring one back, name it")
+    return names
 
 
 def _objection(result: Result) -> str:

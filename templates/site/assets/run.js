@@ -99,7 +99,7 @@
 
   function againstReference({ seconds, speedup, speed, compared, bit_equal }) {
     if (speedup == null && !compared) return null;
-    const time = speedup != null ? `${amount(speedup, "×")} ${data.speeds[speed] ?? ""}`.trim() : seconds == null ? "not timed" : "no speed-up measured";
+    const time = speedup != null ? [amount(speedup, "×"), data.speeds[speed]].filter(Boolean).join(", ") : seconds == null ? "not timed" : "no speed-up measured";
     const bits = !compared ? "bits not compared" : bit_equal ? "bit-equal" : "not bit-equal";
     return [el("small", { class: "narrow" }, "against the reference: "), `${time}, ${bits}`];
   }
@@ -134,8 +134,8 @@
     show(found);
     return found.length;
   });
-  offerDownloads(data.run, "results", () => results.map(({ study, at, variant, status, reason, latency, seconds, change, low, high, outputs, speedup, interpreted, advisory }) => ({
+  offerDownloads(data.run, "results", () => results.map(({ study, at, variant, status, reason, latency, seconds, change, low, high, outputs, speedup, interpreted, advisory, speed, compared, bit_equal }) => ({
     study, case: at, variant: variant || null, machine: data.machine, run: data.run, status, reason, latency: latency || null, seconds, change, low, high,
-    outputs: outputs || null, speedup, interpreted, advisory,
+    outputs: outputs || null, speedup, interpreted, advisory, speed: speed || null, bit_equal: compared ? bit_equal : null,
   })));
 })();

@@ -62,6 +62,8 @@ def result_row(run: Run, result: Result) -> dict[str, Any]:
         "speedup_high": reference and reference.high,
         "interpreted": result.interpreted,
         "advisory": result.advisory,
+        "speed": reference and reference.speed,
+        "bit_equal": reference and reference.bit_equal,
     }
 
 
