@@ -83,3 +83,12 @@ def test_a_planted_slowdown_and_a_changed_bit_are_named(project, example, file, 
     assert (cell["latency"]["verdict"], cell["outputs"]["verdict"]) == ("slower", "changed")
     assert (cell["outputs"]["cause"], cell["outputs"]["max_ulp"]) == ("code", 1)
     assert [difference["output"] for difference in cell["outputs"]["differences"]] == [output]
+
+
+def test_init_lists_every_example_and_names_one_that_is_on_demand(project):
+    with pytest.raises(BadInput) as refusal:
+        scaffold.init(project.root, "?")
+    assert str(refusal.value).partition("known: ")[2].split(", ") == sorted(scaffold.examples())
+    said = project.watchd("init", "--example", "block_attention_sweep", expect=0).out
+    assert "Next: watchd trigger block_attention_sweep" in said
+    assert not scaffold.must_be_named("block_attention") and not scaffold.must_be_named("script")

@@ -20,11 +20,11 @@ class Stopped(BaseException):
     """A signal, `cancel` or a deadline ended the work early."""
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
+def unknown(what: str, name: str, known: Iterable[str], most: int = 12) -> str:
     """A message for a name that does not exist, with the nearest one that does."""
     names = sorted(set(known))
     by_lower = {other.lower(): other for other in names}
     if near := difflib.get_close_matches(name.lower(), by_lower, n=1):
         return f"unknown {what} {name!r}; did you mean {by_lower[near[0]]!r}?"
-    listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
+    listed = ", ".join(names[:most]) + (", …" if len(names) > most else "")
     return f"unknown {what} {name!r}; " + (f"known: {listed}" if names else "there is none")

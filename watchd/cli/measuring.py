@@ -1,5 +1,6 @@
 """init, list, trigger and compare. Commands import what they need late, so that each starts quickly."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -62,9 +63,9 @@ def init(
     root = project or Path()
     written = scaffold.init(root, example)
     lines = [f"wrote {path}" for path in written] or ["This project has that study already."]
-    answer(
-        as_json, {"written": written}, [*lines, "Next: watchd trigger" + (f" --project {project}" if project else "")]
-    )
+    named = f" {example}" if scaffold.must_be_named(example) else ""
+    where = f" --project {shlex.quote(str(project))}" if project else ""
+    answer(as_json, {"written": written}, [*lines, f"Next: watchd trigger{named}{where}"])
 
 
 def list_studies(

@@ -13,11 +13,11 @@ def on_demand_in(blobs: Path, source: Source) -> frozenset[str]:
     return frozenset(
         study
         for study in studies_of(blobs, source)
-        if (digest := digests[f"studies/{study}.py"]) and _says_so(blobs / digest)
+        if (digest := digests[f"studies/{study}.py"]) and says_on_demand(blobs / digest)
     )
 
 
-def _says_so(path: Path) -> bool:
+def says_on_demand(path: Path) -> bool:
     try:
         text = path.read_bytes()
         nodes = ast.walk(ast.parse(text if b"on_demand" in text else ""))

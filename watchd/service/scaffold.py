@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from watchd.errors import BadInput, unknown
+from watchd.measure.on_demand import says_on_demand
 from watchd.project import shipped
 
 STARTER = "starter"
@@ -22,7 +23,7 @@ def examples() -> dict[str, Path]:
 def init(root: Path, example: str) -> list[Path]:
     """Returns the files written. It overwrites none."""
     if example not in (known := examples()):
-        raise BadInput(unknown("example", example, known))
+        raise BadInput(unknown("example", example, known, most=len(known)))
     origin = known[example]
     files = {path.relative_to(origin): path for path in _files_in(origin)} if origin.is_dir() else _with_imports(origin)
     files.setdefault(SETTINGS, shipped("templates") / "project" / SETTINGS)
@@ -34,6 +35,11 @@ def init(root: Path, example: str) -> list[Path]:
         target.write_bytes(source.read_bytes())
         target.chmod(target.stat().st_mode | source.stat().st_mode & 0o111)
     return list(new)
+
+
+def must_be_named(example: str) -> bool:
+    """A bare `watchd trigger` would leave it out."""
+    return (origin := examples()[example]).is_file() and says_on_demand(origin)
 
 
 def _refuse_clash(root: Path, name: Path, source: Path) -> None:
