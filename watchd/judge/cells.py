@@ -63,8 +63,8 @@ def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, 
         return replace(result, status="failed", reason=f"studies/{seen.cell.study}.py: {typo}")
     assert standard is not None
     reference = seen.reference if isinstance(seen.reference, Check) else None
-    compared = check.capture.output and check.rules.against_reference == "tolerance"
-    if compared and reference and reference.capture.output is None:
+    needs_reference = check.capture.output and check.rules.against_reference == "tolerance"
+    if needs_reference and reference and reference.capture.output is None:
         reason = f"studies/{seen.cell.study}.py: the reference returned None; return what it wrote"
         return replace(result, status="failed", reason=reason)
     unsound = outputs.unsound(check, seen.later, reference, read)

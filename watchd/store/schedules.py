@@ -1,4 +1,4 @@
-"""What scheduled runs need to know of those before them."""
+"""When each study was last measured, and each schedule's last run."""
 
 from watchd.store.database import Store
 

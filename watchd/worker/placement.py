@@ -73,7 +73,7 @@ class Bound:
         else:
             refuse_clash(variant.call, len(self.arguments), placement.offered)
             self.call = bind(variant.call, self.arguments, placement.offered)
-        self.copies = copier(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
+        self.make_copy = copier(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
         self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"] is True, self.timing["pace"])
 
     def _wrap(self, command: Command) -> Callable[..., Any]:
@@ -87,9 +87,9 @@ class Bound:
         return self.script
 
     def _fresh(self) -> Callable[[], Any]:
-        if self.copies is None or not isinstance(self.call, partial):
+        if self.make_copy is None or not isinstance(self.call, partial):
             return self.call
-        return partial(self.call.func, *_settled(self.copies()), **self.call.keywords)
+        return partial(self.call.func, *_settled(self.make_copy()), **self.call.keywords)
 
     def first_call(self) -> tuple[Any, float]:
         call = self._fresh()

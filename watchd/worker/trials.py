@@ -47,10 +47,8 @@ class Trials:
             self._look_at(output)
         del output
         if first:
-            call, peak = (
-                bound.work.fresh(),
-                memory.peak_meter(),
-            )  # in this order: our copy of the inputs is not its memory
+            call = bound.work.fresh()  # before the meter starts: our copy of the inputs is not its memory
+            peak = memory.peak_meter()
             complete(call())
             if (used := peak()) is not None:
                 self.figures["peak_memory"] = used
