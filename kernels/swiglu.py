@@ -113,6 +113,8 @@ def fused_swiglu(x: torch.Tensor, up: torch.Tensor, gate: torch.Tensor) -> torch
 
 def read_weights(up: torch.Tensor, gate: torch.Tensor) -> torch.Tensor:
     """Sums of both weights, block by block: the least work that reads all their bytes, launched like the others."""
+    require("up", up, torch.bfloat16, ("N", "K"), up)
+    require("gate", gate, torch.bfloat16, up.shape, up)
     block = 8192
     out = torch.empty(triton.cdiv(up.numel(), block), dtype=torch.float32, device=up.device)
     _read_kernel[(len(out),)](up, gate, out, up.numel(), BLOCK=block, num_warps=8, **overlapped())

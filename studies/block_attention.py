@@ -98,7 +98,15 @@ def flex(tensors: Tensors, blocks: Any, *, passes: str) -> Outputs:
     return run(baselines.flex, tensors, passes, blocks)
 
 
-@study.variant(atol=leeway, rtol=rtol)
+def action_gradients_agree(output: Outputs, reference: Outputs, shape: str, dtype: str) -> None:
+    """Only their own chunk reaches the actions' keys, so their gradients are small enough to hide in `atol`."""
+    for name in sorted(output.keys() & {"dk", "dv"}):
+        ours, theirs = (side[name][:, :, SHAPES[shape].mask.prefix :].float() for side in (output, reference))
+        error, size = (ours - theirs).norm(), theirs.norm()
+        assert error <= 1.5 * rtol(dtype) * size + 1e-6, f"the actions' {name} is off by {error / size:.1%}"
+
+
+@study.variant(atol=leeway, rtol=rtol, check=action_gradients_agree)
 def triton(tensors: Tensors, *, shape: str, passes: str) -> Outputs:
     return run(block_attention, tensors, passes, SHAPES[shape].mask)
 

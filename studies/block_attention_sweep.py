@@ -69,6 +69,10 @@ def sdpa(tensors: Tensors, masks: Any, *, passes: str) -> Outputs:
 def for_flex(preset: str, tensors: Tensors, *, case: dict[str, Any]) -> tuple[Any, ...]:
     if PRESETS[preset] and DEVICE == "cpu":
         raise Skip("kernel options need a CUDA GPU")
+    # Known ahead, unlike a failure to compile, which costs a fresh worker.
+    for option, tile in PRESETS[preset].items():
+        if "_BLOCK_" in option and (block := case["query_block" if "_BLOCK_M" in option else "key_block"]) % tile:
+            raise Skip(f"its {option} of {tile} does not divide the mask's block of {block}")
     need_flex(case["passes"])
     mask, sizes = SHIPPED_SHAPES[case["shape"]].mask, (case["query_block"], case["key_block"])
     return tensors, baselines.block_mask(mask, case["passes"] == "both", tensors[0].device, sizes), PRESETS[preset]

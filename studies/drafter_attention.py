@@ -18,11 +18,12 @@ study = screen([{"requests": 2}], [{"requests": count} for count in REQUESTS])
 @study.setup
 def inputs(size: str, requests: int) -> tuple[torch.Tensor, ...]:
     sizes = size_of(size)
+    ends = ENDS if size == "full" else (sizes.window // 2, *ENDS)  # the model's own windows are all full
     return (
         normal(requests, TOKENS, sizes.heads, sizes.channels, device=DEVICE),
         normal(requests, TOKENS, sizes.channels, device=DEVICE),
         normal(requests, sizes.window, sizes.channels, device=DEVICE),
-        torch.tensor(ENDS[:requests], dtype=torch.int32, device=DEVICE),
+        torch.tensor(ends[:requests], dtype=torch.int32, device=DEVICE),
         3 + normal(sizes.heads, device=DEVICE, dtype=torch.float32),  # large enough to matter beside 133 keys
     )
 

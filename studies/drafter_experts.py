@@ -13,6 +13,7 @@ from kernels.drafter.step import SHARES
 from studies._drafter import ONE_ROUNDING, ROWS, screen, size_of
 
 ROUTINGS = ("shared", "distinct")  # all rows choose the same experts, or no two do
+LOUDNESS = {"small": 8.0, "full": 1.0}  # at 8, gates and ups meet their limits
 
 study = screen(
     [{"routing": routing, "rows": 2} for routing in ROUTINGS],
@@ -29,7 +30,7 @@ def inputs(size: str, routing: str, rows: int) -> tuple[Any, ...]:
     choice = torch.randperm(sizes.experts, device=DEVICE)[slots % TOP if routing == "shared" else slots]
     shares = SHARES * torch.rand(rows, TOP, device=DEVICE).softmax(1)
     experts = random_experts(sizes, sizes.experts, EXPERT_BITS, DEVICE)
-    return normal(rows, sizes.width, device=DEVICE), experts, choice, shares
+    return normal(rows, sizes.width, device=DEVICE, std=LOUDNESS[size]), experts, choice, shares
 
 
 def planned(
@@ -40,13 +41,17 @@ def planned(
     return x, [experts.expert(e).decoded() if ahead else experts.expert(e) for e in used], choice, shares, counts
 
 
-# Outputs are about 0.5. One expert at a time, its activations are rounded to bf16.
+def leeway(size: str) -> float:
+    """Outputs are about 50 times this. One expert at a time, its activations are rounded to bf16."""
+    return 0.01 * LOUDNESS[size] ** 2
+
+
 study.reference(grouped_experts, name="grouped")
 study.variant(
     partial(sorted_experts, run=one_expert),
     name="sorted",
     prepare=partial(planned, False),
     rtol=ONE_ROUNDING,
-    atol=0.01,
+    atol=leeway,
 )
-study.variant(sorted_experts, name="torch", prepare=partial(planned, True), rtol=ONE_ROUNDING, atol=0.01)
+study.variant(sorted_experts, name="torch", prepare=partial(planned, True), rtol=ONE_ROUNDING, atol=leeway)

@@ -12,7 +12,9 @@ from studies._drafter import ONE_ROUNDING, ROWS, screen, size_of
 
 TILES = ((32, 128, 2, 2), (32, 128, 4, 2), (32, 128, 4, 3), (16, 128, 2, 3), (32, 64, 2, 3), (32, 256, 2, 2))
 
-study = screen([{"rows": 3}], [{"rows": rows} for rows in ROWS], cold=lambda size: size == "full" and "rotate")
+study = screen(
+    [{"rows": 3}, {"rows": 20}], [{"rows": rows} for rows in ROWS], cold=lambda size: size == "full" and "rotate"
+)
 
 
 @study.setup

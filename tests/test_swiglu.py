@@ -33,7 +33,7 @@ def test_kernels_match_float64(shape):
 
 
 def test_kernels_refuse_what_they_cannot_take():
-    from kernels.swiglu import fused_swiglu
+    from kernels.swiglu import fused_swiglu, read_weights
 
     x, up, gate = operands(17, 32, 32)
     for arguments, cause in (
@@ -43,6 +43,8 @@ def test_kernels_refuse_what_they_cannot_take():
     ):
         with pytest.raises(ValueError, match=cause):
             fused_swiglu(*arguments)
+    with pytest.raises(ValueError, match="gate must be"):
+        read_weights(up, gate[:5])
 
 
 def launch_at_full_size():

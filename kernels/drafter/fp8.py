@@ -28,8 +28,10 @@ class Tile:
     stages: int = 4
 
     def __post_init__(self) -> None:
-        if self.n not in (16, SIDE) or self.k % SIDE:
-            raise ValueError(f"a tile must be 16 or {SIDE} outputs by a multiple of {SIDE}, not {self.n} by {self.k}")
+        if self.n not in (16, SIDE) or self.k < SIDE or self.k.bit_count() != 1:
+            raise ValueError(
+                f"a tile's n must be 16 or 32, and its k a power of two from 32, not {self.n} and {self.k}"
+            )
 
 
 TILE = Tile()

@@ -23,6 +23,10 @@ class Tile:
     warps: int = 4
     programs: int = 512  # K is split until there are this many
 
+    def __post_init__(self) -> None:
+        if not {self.n, self.k} <= {16, 32, 64, 128}:
+            raise ValueError(f"a tile's n and k must be 16, 32, 64 or 128, not {self.n} and {self.k}")
+
 
 TILE = Tile()
 MOST_SPLITS = 40

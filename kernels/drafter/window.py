@@ -25,6 +25,10 @@ class Tile:
     step: int = 128  # channels summed at a time for the scores
     warps: int = 4
 
+    def __post_init__(self) -> None:
+        if any(size < 16 or size.bit_count() != 1 for size in (self.rows, self.channels, self.step)):
+            raise ValueError(f"a tile's sizes must be powers of two from 16, unlike those of {self}")
+
 
 TILE = Tile()
 
