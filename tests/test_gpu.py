@@ -204,3 +204,23 @@ def test_compilers_share_the_card(project):
     )
     assert [result["outputs"]["verdict"] for result in project.trigger(expect=0).json["results"]] == ["new"] * 8
     assert len(list(project.root.rglob("caches/filled/*"))) == 8
+
+
+def test_garbage_that_holds_an_older_graph_does_not_spoil_a_capture():
+    torch = pytest.importorskip("torch")
+    from watchd.worker.clocks import Work
+    from watchd.worker.cuda import graph_clock
+
+    x, older = torch.ones(8, device="cuda"), [torch.cuda.CUDAGraph()]
+    with torch.cuda.graph(older[0]):
+        x.add(1)
+
+    def call():
+        if torch.cuda.is_current_stream_capturing() and older:
+            cycle = [older.pop()]
+            cycle.append(cycle)
+            del cycle
+            assert len([[] for _ in range(100_000)]) == 100_000  # enough to start a collection
+        return x + 1
+
+    assert graph_clock(Work(lambda: call, False, True, False, False, 0.0))(1).output.tolist() == [2] * 8

@@ -1,5 +1,6 @@
 """Two ways to bring a step's picks to the host as bytes: ids, confidences and any margins, in 32-bit words."""
 
+import gc
 from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
@@ -53,6 +54,7 @@ def _captured(call: Callable[[], T]) -> Callable[[], T]:
     with torch.cuda.stream(stream):
         call()  # libraries set up a workspace for each new stream
         stream.synchronize()
+        gc.collect()  # now, since destroying an older graph in the midst of a capture would spoil it
         graph.capture_begin()
         try:
             output = call()

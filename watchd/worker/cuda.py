@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import itertools
 import math
@@ -94,7 +95,7 @@ def _capture(work: Work, streams: list[Any], length: int) -> tuple[Any, Any]:
     graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
     torch.cuda.synchronize()
     # Not torch.cuda.graph, which collects garbage and empties the allocator each time.
-    with torch.cuda.stream(stream):
+    with torch.cuda.stream(stream), _no_collection():
         # Libraries set up a workspace for each new stream, and a variant may set up something for each new buffer.
         for _ in range(work.rotation):
             complete(work.fresh()())
@@ -107,6 +108,18 @@ def _capture(work: Work, streams: list[Any], length: int) -> tuple[Any, Any]:
         finally:
             graph.capture_end()
     return graph, output
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Garbage may hold an older graph, and destroying one in the midst of a capture spoils it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @cache
