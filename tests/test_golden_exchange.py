@@ -107,6 +107,13 @@ def test_an_export_changes_only_where_a_golden_moved(history, project):
     assert [path.name for path in (project.root / "baselines/local").iterdir()] == ["a.json"]
 
 
+def test_an_export_keeps_the_file_of_a_study_that_never_ran_here(history, project):
+    theirs = export(project)["a.json"].replace(b'"study": "a"', b'"study": "elsewhere"')
+    (path := project.root / "baselines/local/elsewhere.json").write_bytes(theirs)
+    export(project)
+    assert path.read_bytes() == theirs
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_an_export_saved_on_windows_reads_the_same(history, project, encoding):
     export(project)

@@ -29,7 +29,7 @@ from watchd.service.machines.dispatch import answers_to
 from watchd.service.machines.protocol import Checked, Opened, Rerun
 from watchd.settings import EnvironmentSettings
 from watchd.store.database import open_store
-from watchd.store.goldens import current_goldens
+from watchd.store.goldens import current_goldens, golden_history
 from watchd.store.runs import add_build
 from watchd.store.spool import Entry
 
@@ -51,6 +51,7 @@ def export(
         locked = {lock: golden.build.source for golden in goldens if (lock := golden.build.source.lock)}
         store.fetch_blobs(locked)
         locks = {digest: read_lock(project, source) for digest, source in locked.items()}
+        known = {(golden.machine.name, golden.cell.study) for golden in golden_history(store)}
         if with_sources:
             benches.fetch_sources(store, sources)
     if not goldens:
@@ -61,9 +62,10 @@ def export(
         for study in sorted({golden.cell.study for golden in own}):
             written.append(path := home / f"{_file_name(study)}.json")
             write_atomically(path, write_goldens([golden for golden in own if golden.cell.study == study], locks))
-        for stale in set(home.glob("*.json")) - set(written) if not studies else ():
-            if stale.read_bytes().startswith(b'{\n "watchd_goldens"'):  # of a study that was retired
-                stale.unlink()
+        # Only of studies that were retired here. A file of one that never ran here may be its goldens' only copy.
+        files = {home / f"{_file_name(study)}.json" for name, study in known if name == machine and not studies}
+        for retired in files - set(written):
+            retired.unlink(missing_ok=True)
     for source in sources if with_sources else ():
         written.append(path := _archive(folder, source))
         write_atomically(path, _zipped(project, source))
