@@ -42,6 +42,14 @@ def difference(expected: Array, actual: Array, read: Read, tolerance: Tolerance 
     return tally.finish(name, None if tolerance else retyped)
 
 
+def count_nonfinite(array: Array, read: Read) -> int:
+    if (kind := _dtype(array.dtype)) is None:
+        return 0
+    pieces = (_piece(array, kind, start, count, read) for start, count in _pieces(array.shape))
+    with np.errstate(all="ignore"):
+        return sum(int(np.count_nonzero(~np.isfinite(piece))) for piece in pieces)
+
+
 def _dtype(name: str) -> np.dtype[Any] | None:
     """None for what has no numeric value here, such as dates or packed nibbles: those compare as bytes."""
     if name in TEXT:
@@ -118,27 +126,26 @@ class _Tally:
             outside = differs
             if self.tolerance:
                 allowed = self.tolerance[0] + self.tolerance[1] * np.abs(expected)
-                outside = np.where(both, error > allowed, ~alike)
+                outside = (both & (error > allowed)) | ~(both | alike)
                 self.zeros_pass &= bool(np.all(np.abs(expected) <= allowed))
             self._count(start, theirs, ours, differs, outside)
-            self.nonfinite = (self.nonfinite[0] + int((~known[0]).sum()), self.nonfinite[1] + int((~known[1]).sum()))
+            lost = [int(np.count_nonzero(~finite)) for finite in known]
+            self.nonfinite = (self.nonfinite[0] + lost[0], self.nonfinite[1] + lost[1])
             if wide is np.float64 and self.shape and self.shape[-1] > 1 and _is_float(ours.dtype):
                 self._follow_argmax(start, expected, actual)
-            if (
-                theirs.dtype == ours.dtype
-                and (ulp := _max_ulp(theirs[both & differs], ours[both & differs])) is not None
-            ):
-                self.max_ulp = max(self.max_ulp or 0, ulp)
             if not both.all():
+                theirs, ours, differs = theirs[both], ours[both], differs[both]
                 expected, actual, error = expected[both], actual[both], error[both]
+            if theirs.dtype == ours.dtype and differs.any() and (ulp := _max_ulp(theirs, ours)) is not None:
+                self.max_ulp = max(self.max_ulp or 0, ulp)
             self.finite += error.size
             self.max_abs = max(self.max_abs, float(error.max(initial=0)))
             pairs = ((error, error), (expected, expected), (actual, actual), (expected, actual))
-            self.sums += [error.sum(), *((a.conj() * b).sum().real for a, b in pairs)]
+            self.sums += [error.sum(), *(np.einsum("i,i", a.conj(), b).real for a, b in pairs)]
 
     def _count(self, start: int, theirs: Numbers, ours: Numbers, differs: Numbers, outside: Numbers) -> None:
-        self.differing += int(differs.sum())
-        self.outside += int(outside.sum())
+        self.differing += int(np.count_nonzero(differs))
+        self.outside += int(np.count_nonzero(outside))
         for at in np.flatnonzero(outside)[: POSITIONS - len(self.first)]:
             index = tuple(map(int, np.unravel_index(start + at, self.shape))) if self.shape else ()
             self.first.append(Position(index, *_shown(theirs[at : at + 1], ours[at : at + 1])))
@@ -201,10 +208,11 @@ def _max_ulp(theirs: Numbers, ours: Numbers) -> int | None:
     if not _is_float(theirs.dtype) or theirs.itemsize > 8 or not theirs.size:
         return None
     bits = {"float4": 4, "float6": 6}.get(theirs.dtype.name.partition("_")[0], 8 * theirs.itemsize)
-    sign = np.uint64(0 if theirs.dtype.name.endswith("fnu") else 1 << (bits - 1))
-    a, b = (values.view(f"u{theirs.itemsize}").astype(np.uint64) for values in (theirs, ours))
+    a, b = (values.view(f"u{theirs.itemsize}") for values in (theirs, ours))
+    sign = a.dtype.type(0 if theirs.dtype.name.endswith("fnu") else 1 << (bits - 1))
     low, high = np.minimum(a & ~sign, b & ~sign), np.maximum(a & ~sign, b & ~sign)
-    return int(np.where((a ^ b) & sign, high + low, high - low).max())
+    # Without their sign bits, two magnitudes add up within the word.
+    return int((high - low + 2 * low * ((a ^ b) & sign != 0)).max())
 
 
 def _shown(theirs: Numbers, ours: Numbers) -> tuple[str, str]:

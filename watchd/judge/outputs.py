@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from watchd.judge.differences import Read, Tolerance, difference
+from watchd.judge.differences import Read, Tolerance, count_nonfinite, difference
 from watchd.records.builds import Capture, Output
 from watchd.records.evidence import Check, Rules, Sample
 from watchd.records.results import Difference, Outputs, OutputVerdict, Reference
@@ -181,5 +181,5 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
 def nonfinite_note(output: Output | None, read: Read) -> str | None:
     """Before an output becomes golden: NaNs that repeat would be guarded as faithfully as numbers."""
     floats = [array for array in output.arrays if "float" in array.dtype and array.size <= 16 << 20] if output else []
-    count = sum(difference(array, array, read).nonfinite_actual for array in floats[:64])
+    count = sum(count_nonfinite(array, read) for array in floats[:64])
     return f"{count:,} elements of the output are NaN or infinite" if count else None
