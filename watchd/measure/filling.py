@@ -14,7 +14,8 @@ def fill_caches(crew: Crew, built: Built, cells: Sequence[Cell]) -> None:
     """Failures are ignored: the check meets them again, and reports them."""
     marks = built.caches / "filled"  # among the caches, so that they go when those do
     left = deque(cell for cell in cells if not (marks / cell.id).exists())
-    if not crew.descriptions[built.build.id].compile_cache or crew.compilers(built, len(left)) < 2:
+    # In this order: a crossed build has not been loaded yet, so it has no description, and one compiler.
+    if crew.compilers(built, len(left)) < 2 or not crew.descriptions[built.build.id].compile_cache:
         return
     total = len(left)
     marks.mkdir(parents=True, exist_ok=True)
