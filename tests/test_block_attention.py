@@ -154,7 +154,7 @@ def train_at_full_size():
 
     from kernels.block_attention.fused import block_attention
 
-    for batch, mask in ((4, Mask(700, 5)), (4, Mask(512, 5)), (3, Mask(701, 8, 1))):
+    for batch, mask in ((4, Mask(700, 5)), (4, Mask(512, 5)), (5, Mask(701, 8, 1))):
         shapes = [(batch, heads, mask.length, 256) for heads in (8, 1, 1, 8)]
         both(block_attention, [torch.empty(shape, dtype=torch.bfloat16, device="meta") for shape in shapes], mask)
 

@@ -1,6 +1,11 @@
-"""Tile settings. They follow from the shapes alone, never from a timing, so the bits do too."""
+"""Tile settings. They follow from the shapes and Triton's version, never from a timing, so the bits do too."""
 
 from dataclasses import dataclass
+
+import kernels.device  # noqa: F401  (before Triton)
+
+# isort: split
+import triton
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Tiles:
 
 # With fewer query rows, Hopper's 132 SMs have too few tiles of 128 to even out their unequal work.
 MANY_ROWS = 160 * 128
+# In the large tiles, plain loads are up to 7% faster than descriptors on Triton 3.6, but spill registers on 3.9.
+POINTERS_SPILL = not triton.__version__.startswith("3.6.")
 # Bytes that a program may have on Hopper, which the default tiles fill. GPUs with less get the compact ones.
 SHARED_MEMORY = 227 * 1024
 
@@ -51,5 +58,5 @@ def default_tiles(rows: int, groups: int, itemsize: int) -> Tiles:
     if rows < MANY_ROWS:
         forward, dq = Tile(64, 64, 4, 3, tma=True), Tile(64, 64, 4, 2, tma=True)
         return Tiles(forward, dq, Tile(64, 64, 4, 2, tma=True), max(1, min(6, 8 // groups)))
-    forward, dq = Tile(128, 64, 8, 2), Tile(128, 32, 8, 3)
+    forward, dq = Tile(128, 64, 8, 2, tma=POINTERS_SPILL), Tile(128, 32, 8, 3, tma=POINTERS_SPILL)
     return Tiles(forward, dq, Tile(32, 128, 8, 3, tma=True), max(1, 12 // groups))
