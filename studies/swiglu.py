@@ -12,7 +12,7 @@ from kernels.swiglu import fused_swiglu, read_weights, skinny_matmul
 from watchd import Skip, Study
 
 SHAPES = {  # (N, K)
-    "small": (256, 384),
+    "small": (32, 256),
     "astrai_1b": (6912, 1536),
     "llama2_7b": (11008, 4096),
     "llama3_8b": (14336, 4096),
