@@ -56,7 +56,8 @@ def rms_norm(x, gain):
 
 def grouped_matmul(x, weights):
     scales = torch.kron(wide(weights.scales), torch.ones(1, 32, 32))
-    return torch.einsum("rgk,gnk->rgn", wide(x), wide(weights.values.float()) * scales)
+    values = torch.cat(wide(weights.pairs.float()).unbind(3), 2)
+    return torch.einsum("rgk,gnk->rgn", wide(x), values * scales)
 
 
 def window_attention(q, block, buffer, ends, sinks):
@@ -97,7 +98,7 @@ def logits_of(model, requests):
                 q = linear(rms_norm(linear(x, stage.wq_a), stage.query_gain), stage.wq_b)
                 block = rms_norm(linear(x, stage.wkv), stage.key_gain).view(B, T, -1)
                 mixed = window_attention(q.view(B, T, len(stage.sinks), -1), block, buffer, requests.ends, stage.sinks)
-                groups = grouped_matmul(mixed.view(B * T, len(stage.wo_a.values), -1), stage.wo_a)
+                groups = grouped_matmul(mixed.view(B * T, len(stage.wo_a.pairs), -1), stage.wo_a)
                 y = linear(groups.flatten(1), stage.wo_b)
             else:
                 scores, choice = (x @ wide(stage.router).T).sigmoid().topk(3)

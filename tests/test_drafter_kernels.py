@@ -101,7 +101,9 @@ def test_experts_match_float64(choice):
         assert_near(plain.sorted_experts(x, chosen, choice, shares, counts), wanted, 4e-3)
 
 
-@pytest.mark.parametrize(("rows", "groups", "N", "K"), [(1, 1, 32, 32), (5, 3, 96, 160), (35, 2, 32, 544)])
+@pytest.mark.parametrize(
+    ("rows", "groups", "N", "K"), [(1, 1, 32, 64), (5, 3, 96, 192), (15, 1, 64, 512), (35, 2, 128, 576)]
+)
 def test_the_fp8_matmul_matches_float64(rows, groups, N, K):
     sizes = torch.kron(normal(groups, N // 32, K // 32).float().exp(), torch.ones(1, 32, 32, device=DEVICE))
     original = normal(groups, N, K) * sizes
@@ -114,9 +116,10 @@ def test_the_fp8_matmul_matches_float64(rows, groups, N, K):
 
 def test_every_e4m3_number_is_read_exactly():
     codes = torch.arange(1024, device=DEVICE).remainder(256).to(torch.uint8).view(1, 32, 32)
+    codes = torch.cat([codes, codes.flip(1, 2)], 2)  # in each byte of a pair, beside another number
     values = codes.masked_fill(codes & 127 == 127, 0).view(torch.float8_e4m3fn)
-    weights = fp8.Fp8(values, torch.full((1, 1, 1), 2.0**-9, device=DEVICE))
-    identity = torch.eye(32, dtype=torch.bfloat16, device=DEVICE)[:, None].contiguous()
+    weights = fp8.Fp8(fp8.paired(values), torch.full((1, 1, 2), 2.0**-9, device=DEVICE))
+    identity = torch.eye(64, dtype=torch.bfloat16, device=DEVICE)[:, None].contiguous()
     assert torch.equal(fp8.grouped_matmul(identity, weights)[:, 0].T.float(), values[0].float() * 2.0**-9)
 
 
@@ -198,12 +201,12 @@ def test_kernels_refuse_what_they_cannot_take():
         (lambda: linear.linear(x.to("meta"), layer), "not meta"),
         (lambda: linear.linear(x, two.down), "one expert, not 2"),
         (lambda: linear.Tile(k=256), "16, 32, 64 or 128, not 128 and 256"),
-        (lambda: fp8.Tile(k=96), "power of two from 32"),
+        (lambda: fp8.Tile(k=96), "power of two from 64"),
         (lambda: window.Tile(rows=24), "powers of two from 16"),
         (lambda: experts.Experts(layer, layer), "gate_up must be"),
         (lambda: experts.grouped_experts(x, two, choice, choice.float()), "at most 256, not 258"),
-        (lambda: fp8.quantise(normal(1, 32, 40)), "multiples of 32"),
-        (lambda: fp8.quantise(normal(1, 32, 32) / 0), "finite"),
+        (lambda: fp8.quantise(normal(1, 32, 96)), "multiple of 32 and K of 64, not 32 and 96"),
+        (lambda: fp8.quantise(normal(1, 32, 64) / 0), "finite"),
         (lambda: norm.rms_norm(normal(1, 40000), normal(40000)), "at most 32768"),
         (
             lambda: window.window_attention(normal(1, 17, 1, 8), normal(1, 17, 8), normal(1, 4, 8), ends, sinks),

@@ -1,10 +1,15 @@
-"""A grouped matmul with e4m3 weights, a power-of-two scale for each 32×32 block, and bf16 activations."""
+"""A grouped matmul with e4m3 weights, a power-of-two scale for each 32×32 block, and bf16 activations.
 
+Column k of the weights is stored beside column k + K/2. The kernel loads such pairs as 16-bit words, which arrive in
+the register layout that a bf16 matrix instruction wants. Single bytes would have to be gathered into it.
+"""
+
+import math
 from dataclasses import dataclass
 
 import torch
 
-from kernels.operands import COMPILED, admit_next, await_inputs, empty_bf16, operand, overlapped, require
+from kernels.operands import COMPILED, admit_next, await_inputs, empty_bf16, operand, overlapped, require, row_block
 
 # isort: split
 import triton
@@ -16,21 +21,21 @@ LARGEST = 448.0
 
 @dataclass(frozen=True)
 class Fp8:
-    values: torch.Tensor  # e4m3 (groups, N, K), with no NaN
+    pairs: torch.Tensor  # e4m3 (groups, N, K/2, 2), with no NaN
     scales: torch.Tensor  # fp32 (groups, N/32, K/32)
 
 
 @dataclass(frozen=True)
 class Tile:
-    n: int = 16
+    n: int = 64
     k: int = 256
-    warps: int = 1
+    warps: int = 4
     stages: int = 4
 
     def __post_init__(self) -> None:
-        if self.n not in (16, SIDE) or self.k < SIDE or self.k.bit_count() != 1:
+        if self.n not in (16, 32, 64) or self.k < 2 * SIDE or self.k.bit_count() != 1:
             raise ValueError(
-                f"a tile's n must be 16 or 32, and its k a power of two from 32, not {self.n} and {self.k}"
+                f"a tile's n must be 16, 32 or 64, and its k a power of two from 64, not {self.n} and {self.k}"
             )
 
 
@@ -38,32 +43,38 @@ TILE = Tile()
 
 
 def quantise(weights: torch.Tensor) -> Fp8:
-    if weights.dim() != 3 or weights.shape[1] % SIDE or weights.shape[2] % SIDE:
-        raise ValueError(f"weights must be (groups, N, K) with N and K multiples of {SIDE}, not {tuple(weights.shape)}")
+    if weights.dim() != 3:
+        raise ValueError(f"weights must be (groups, N, K), not {tuple(weights.shape)}")
+    _require_whole_blocks(*weights.shape[1:])
     blocks = weights.float().unflatten(2, (-1, SIDE)).unflatten(1, (-1, SIDE))
     scales = (blocks.abs().amax((2, 4), keepdim=True) / LARGEST).log2().ceil().clamp(min=-100).exp2()
     if not weights.is_meta and not (scales <= 2**7).all():
         raise ValueError(f"weights must be finite and at most {LARGEST * 2**7:.0f} in size")
-    return Fp8((blocks / scales).to(torch.float8_e4m3fn).view(weights.shape), scales[:, :, 0, :, 0].contiguous())
+    values = (blocks / scales).to(torch.float8_e4m3fn).reshape(weights.shape)
+    return Fp8(paired(values), scales[:, :, 0, :, 0].contiguous())
+
+
+def paired(values: torch.Tensor) -> torch.Tensor:
+    """e4m3 (groups, N, K), as a checkpoint holds it, in the kernel's order."""
+    return values.unflatten(2, (2, -1)).mT.contiguous()
 
 
 def widen(weights: Fp8) -> torch.Tensor:
-    """Exactly the same weights in bf16."""
-    return (weights.values.float() * weights.scales.repeat_interleave(SIDE, 1).repeat_interleave(SIDE, 2)).bfloat16()
+    """Exactly the same weights in bf16, as (groups, N, K)."""
+    scales = weights.scales.repeat_interleave(SIDE, 1).repeat_interleave(SIDE, 2)
+    return (weights.pairs.float().mT.flatten(2) * scales).bfloat16()
 
 
 def grouped_matmul(x: torch.Tensor, weights: Fp8, *, tile: Tile = TILE) -> torch.Tensor:
     """(rows, groups, K) to (rows, groups, N)."""
-    require("the weights", weights.values, torch.float8_e4m3fn, ("groups", "N", "K"), x)
-    G, N, K = weights.values.shape
-    if N % SIDE or K % SIDE:
-        raise ValueError(f"N and K must be multiples of {SIDE}, not {N} and {K}")
+    require("the weights", weights.pairs, torch.float8_e4m3fn, ("groups", "N", "K/2", 2), x)
+    (G, N), K = weights.pairs.shape[:2], 2 * weights.pairs.shape[2]
+    _require_whole_blocks(N, K)
     require("the scales", weights.scales, torch.float32, (G, N // SIDE, K // SIDE), x)
     require("x", x, torch.bfloat16, ("rows", G, K), x)
-    # Every program stages x in shared memory beside its weights, padding included, so 20 rows go as 16 + 8.
-    out, rows, more = empty_bf16((len(x), G, N), x), 8 if len(x) <= 8 else 16, 0 if len(x) <= 16 else 8
-    _fp8_kernel[(N // tile.n, G, triton.cdiv(len(x), rows + more))](
-        *(x, weights.values.view(torch.uint8), weights.scales, out, len(x), G, N, K, rows, more, tile.n, tile.k),
+    out, rows, n = empty_bf16((len(x), G, N), x), 8 if len(x) <= 8 else row_block(len(x)), math.gcd(tile.n, N)
+    _fp8_kernel[(N // n, G, triton.cdiv(len(x), rows))](
+        *(x, weights.pairs.view(torch.int16), weights.scales, out, len(x), G, N, K, rows, n, tile.k // 2),
         **overlapped(),
         num_warps=tile.warps,
         num_stages=tile.stages,
@@ -71,16 +82,34 @@ def grouped_matmul(x: torch.Tensor, weights: Fp8, *, tile: Tile = TILE) -> torch
     return out.bfloat16()
 
 
+def _require_whole_blocks(N: int, K: int) -> None:
+    if N % SIDE or K % (2 * SIDE):
+        raise ValueError(f"N must be a multiple of {SIDE} and K of {2 * SIDE}, not {N} and {K}")
+
+
 @triton.jit
-def _scaled(codes: tl.tensor, scales: tl.tensor) -> tl.tensor:
+def _factors(
+    scales: tl.tensor, start: tl.tensor, left: tl.tensor, K: tl.constexpr, BLOCK_N: tl.constexpr, PAIRS: tl.constexpr
+) -> tl.tensor:
+    """Each weight's scale × 2¹²⁰, in the columns from `start`, of which `left` exist."""
+    HIGH: tl.constexpr = (BLOCK_N + 31) // 32
+    blocks = tl.arange(0, PAIRS // 32)[None, :]
+    inside = (blocks * 32 < left) | (K // 2 % PAIRS == 0)
+    own = tl.load(scales + tl.arange(0, HIGH)[:, None] * (K // 32) + start // 32 + blocks, inside, 0.0)
+    factors = tl.broadcast_to(operand(own * 2.0**120)[:, None, :, None], (HIGH, BLOCK_N // HIGH, PAIRS // 32, 32))
+    return tl.reshape(factors, (BLOCK_N, PAIRS))
+
+
+@triton.jit
+def _scaled(words: tl.tensor, low: tl.tensor, high: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """An e4m3 number's bits, moved to their places in a bf16, are its value × 2⁻¹²⁰. Hopper's own cast is slower."""
     if COMPILED:
-        values = tl.inline_asm_elementwise(
+        low, high = tl.inline_asm_elementwise(
             """{
             .reg .b32 low, high, zero;
             mov.b32 zero, 0x80008000;
-            prmt.b32 low, $2, 0, 0x9180;
-            prmt.b32 high, $2, 0, 0xB3A2;
+            prmt.b32 low, $2, 0, 0xA280;
+            prmt.b32 high, $2, 0, 0xB391;
             shl.b32 low, low, 4;
             shl.b32 high, high, 4;
             and.b32 low, low, 0x87F087F0;
@@ -89,21 +118,25 @@ def _scaled(codes: tl.tensor, scales: tl.tensor) -> tl.tensor:
             fma.rn.bf16x2 $1, high, $4, zero;
             }""",
             "=r,=r,r,r,r",
-            [codes, (scales * 2.0**120).to(tl.bfloat16)],
-            tl.bfloat16,
+            [words, low, high],
+            (tl.bfloat16, tl.bfloat16),
             is_pure=True,
-            pack=4,
+            pack=2,
         )
     else:
-        bits = (codes.to(tl.int8, bitcast=True).to(tl.int32) << 20).to(tl.uint32, bitcast=True) & 0x87F00000
-        values = bits.to(tl.float32, bitcast=True) * (scales * 2.0**120)
-    return values
+        low, high = _moved(words.to(tl.int32) << 24) * low, _moved(words.to(tl.int32) << 16) * high
+    return low, high
+
+
+@triton.jit
+def _moved(top_byte: tl.tensor) -> tl.tensor:
+    return ((top_byte >> 4).to(tl.uint32, bitcast=True) & 0x87F00000).to(tl.float32, bitcast=True)
 
 
 @triton.jit(do_not_specialize=["count"])
 def _fp8_kernel(
     x: tl.tensor,
-    codes: tl.tensor,
+    words: tl.tensor,
     scales: tl.tensor,
     out: tl.tensor,
     count: tl.tensor,
@@ -111,28 +144,27 @@ def _fp8_kernel(
     N: tl.constexpr,
     K: tl.constexpr,
     ROWS: tl.constexpr,
-    MORE: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr,
+    PAIRS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     await_inputs(OVERLAP)
+    HALF: tl.constexpr = K // 2
     first, group = tl.program_id(0) * BLOCK_N, tl.program_id(1)
-    n, top = first + tl.arange(0, BLOCK_N)[:, None], tl.program_id(2) * (ROWS + MORE)
-    rows, more = top + tl.arange(0, ROWS)[None, :], top + ROWS + tl.arange(0, 8)[None, :]
-    x, out, scales = x + group * K, out + group * N, scales + (group * N + first) // 32 * (K // 32)
-    total, rest = tl.zeros((BLOCK_N, ROWS), tl.float32), tl.zeros((BLOCK_N, 8), tl.float32)
-    for start in range(0, K, BLOCK_K):
-        k, blocks = start + tl.arange(0, BLOCK_K), start // 32 + tl.arange(0, BLOCK_K // 32)
-        inside = (k < K) | (K % BLOCK_K == 0)
-        scale = tl.load(scales + blocks, (blocks < K // 32) | (K % BLOCK_K == 0), 0.0)
-        scale = tl.reshape(tl.broadcast_to(scale[None, :, None], (BLOCK_N, BLOCK_K // 32, 32)), (BLOCK_N, BLOCK_K))
-        block = _scaled(tl.load(codes + (group * N + n) * K + k[None, :], inside[None, :], 0), scale)
-        column = x + k[:, None]
-        total = tl.dot(block, operand(tl.load(column + rows * G * K, (rows < count) & inside[:, None], 0.0)), total)
-        if MORE:
-            rest = tl.dot(block, operand(tl.load(column + more * G * K, (more < count) & inside[:, None], 0.0)), rest)
+    n, rows = first + tl.arange(0, BLOCK_N)[:, None], tl.program_id(2) * ROWS + tl.arange(0, ROWS)[None, :]
+    x, words = x + (rows * G + group) * K, words + (group * N + n) * HALF
+    scales += (group * N + first) // 32 * (K // 32)
+    total = tl.zeros((BLOCK_N, ROWS), tl.float32)
+    for start in range(0, HALF, PAIRS):
+        k = start + tl.arange(0, PAIRS)
+        inside = (k < HALF) | (HALF % PAIRS == 0)
+        low, high = _scaled(
+            tl.load(words + k[None, :], inside[None, :], 0),
+            _factors(scales, start, HALF - start, K, BLOCK_N, PAIRS),
+            _factors(scales, HALF + start, HALF - start, K, BLOCK_N, PAIRS),
+        )
+        wanted = (rows < count) & inside[:, None]
+        total = tl.dot(low, operand(tl.load(x + k[:, None], wanted, 0.0)), total)
+        total = tl.dot(high, operand(tl.load(x + HALF + k[:, None], wanted, 0.0)), total)
     admit_next(OVERLAP)
-    tl.store(out + rows * G * N + n, total, rows < count)
-    if MORE:
-        tl.store(out + more * G * N + n, rest, more < count)
+    tl.store(out + (rows * G + group) * N + n, total, rows < count)

@@ -49,7 +49,7 @@ def _attention(stage: Stage, buffer: torch.Tensor, ends: torch.Tensor, x: torch.
     (B, _, C), H = buffer.shape, len(stage.sinks)
     q = linear(rms_norm(linear(x, stage.wq_a), stage.query_gain), stage.wq_b).view(B, -1, H, C)
     block = rms_norm(linear(x, stage.wkv), stage.key_gain).view(B, -1, C)
-    mixed = window_attention(q, block, buffer, ends, stage.sinks).view(len(x), len(stage.wo_a.values), -1)
+    mixed = window_attention(q, block, buffer, ends, stage.sinks).view(len(x), len(stage.wo_a.pairs), -1)
     return linear(grouped_matmul(mixed, stage.wo_a).flatten(1), stage.wo_b)
 
 
