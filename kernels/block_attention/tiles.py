@@ -53,8 +53,8 @@ def compact_tiles(groups: int, itemsize: int) -> Tiles:
 
 def default_tiles(rows: int, groups: int, itemsize: int) -> Tiles:
     """For Hopper at head size 256. `rows` is batch × heads × length, and `groups` is batch × KV heads."""
-    if itemsize == 4:
-        return Tiles(Tile(16, 32, 4, 2), Tile(16, 32, 8, 2), Tile(32, 16, 8, 2), max(1, 8 // groups))
+    if itemsize == 4:  # with one stage, two programs of the backward pass fit on an SM
+        return Tiles(Tile(16, 32, 4, 2), Tile(16, 32, 4, 1), Tile(32, 16, 4, 1), max(1, 8 // groups))
     if rows < MANY_ROWS:
         forward, dq = Tile(64, 64, 4, 3, tma=True), Tile(64, 64, 4, 2, tma=True)
         return Tiles(forward, dq, Tile(64, 64, 4, 2, tma=True), max(1, min(6, 8 // groups)))
