@@ -219,6 +219,23 @@ def test_past_the_stated_size_only_digests_are_stored_and_a_change_is_still_loca
     assert found == [("changed", 2)] * 4
 
 
+def test_a_noisy_output_of_which_only_a_digest_is_stored_is_close_and_not_exact(project):
+    project.write("watchd.toml", "[measure]\nstore_output_mb = 0")
+    project.write(
+        "studies/s.py",
+        HEAD
+        + "study = Study(timed=False)\n"
+        + "noisy = lambda: 1 + np.random.default_rng().random(8) / 1e6\n"
+        + "for name, call in {'noisy': noisy, 'steady': lambda: np.ones(8)}.items():\n"
+        + "    study.variant(call, name=name, deterministic=False, atol=1e-5)",
+    )
+    run_here(project)
+    assert {name: found.verdict for name, found in outputs(run_here(project)).items()} == {
+        "noisy": "close",
+        "steady": "exact",
+    }
+
+
 def test_large_outputs_take_at_most_three_times_their_size():
     argv = [sys.executable, "-m", "benchmarks.large_outputs", "--mib", "160", "--untimed"]
     done = subprocess.run(argv, cwd=REPO, capture_output=True, text=True)

@@ -154,6 +154,7 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
             return _bitwise(expected.output, actual.output, read)
         return _failures(compare(expected.output, actual.output, read, check.rules))
 
+    exact = stored.output == ours.output
     if (
         not check.rules.deterministic
         and today
@@ -165,7 +166,7 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
     if not found and stored.inputs == ours.inputs:
         if ours.output is None:
             return _verdict("unchecked", None)
-        return Outputs("exact", differing=0, max_ulp=0) if stored.output == ours.output else Outputs("close")
+        return Outputs("exact", differing=0, max_ulp=0) if exact else Outputs("close")
     reason = (
         "its inputs differ from the golden's, though the study is the same" if stored.inputs != ours.inputs else None
     )
