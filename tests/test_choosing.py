@@ -1,11 +1,13 @@
 """Which studies a run takes: patterns, and studies that are on demand."""
 
+from itertools import product
+
 import pytest
 
 from tests.support import constant_study, opened, run_here, sql
 from watchd import Study
 from watchd.errors import BadInput
-from watchd.patterns import expanded
+from watchd.patterns import expanded, matcher, overlap
 from watchd.records.builds import Selection
 from watchd.records.jobs import Options
 from watchd.report.headline import headline
@@ -109,3 +111,23 @@ def test_a_schedule_s_pattern_goes_to_the_machines_that_take_a_match(project):
     here = opened(project)
     assert [one.machine_name for one in machines_for(here, Options(Selection(("k*",))))] == ["here"]
     assert [len(here.settings.schedules_of(name)) for name in ("here", "far")] == [1, 0]
+
+
+def test_a_machine_takes_the_studies_that_match_its_patterns(project):
+    for name in ("k1", "k2", "other"):
+        project.write(f"studies/{name}.py", constant_study(1))
+    project.write("watchd.toml", 'machine = [{name = "here", kind = "local", studies = ["k*", "z*"]}]')
+    run = project.trigger(expect=0)
+    assert [result["study"] for result in run.json["results"]] == ["k1", "k2"]
+    assert "its `studies` name z*, which the source does not have" in run.err
+    assert measured(run_here(project, "*2")) == ["k2"]
+    assert "not among the `studies` of here" in project.watchd("trigger", "o*", expect=2).err
+
+
+def test_two_patterns_overlap_if_some_name_matches_both():
+    def texts(letters, longest):
+        return ["".join(text) for length in range(1, longest + 1) for text in product(letters, repeat=length)]
+
+    matches = {pattern: set(filter(matcher([pattern]), texts("ab", 6))) for pattern in texts("ab*", 4)}
+    for one, other in product(matches, repeat=2):
+        assert overlap(one, other) == bool(matches[one] & matches[other]), (one, other)

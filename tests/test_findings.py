@@ -202,6 +202,7 @@ def test_a_bad_expiry_is_refused(text):
 
 def test_webhooks_filter_by_study_and_severity(project):
     hooks = {"all": "", "norm": 'studies = ["norm"]', "urgent": 'severity = "critical"', "none": 'studies = ["x"]'}
+    hooks["pattern"] = 'studies = ["m*"]'
     history = History(project, "\n".join(JSON_HOOK.replace('"hook"', f'"{n}"') + rule for n, rule in hooks.items()))
     wrong = timed(outputs="wrong", cell=Cell("moe", {}, "v"))
     sent = history.run(troubled("incomparable", replace(CELL, variant="eager")), SLOW, wrong)
@@ -209,8 +210,9 @@ def test_webhooks_filter_by_study_and_severity(project):
         "all": ["new wrong", "new slower", "new incomparable"],
         "norm": ["new slower", "new incomparable"],
         "urgent": ["new wrong"],
+        "pattern": ["new wrong"],
     }
-    assert set(history.run(state="failed", reason="the build failed")) == {"all", "norm", "none"}
+    assert set(history.run(state="failed", reason="the build failed")) == {"all", "norm", "none", "pattern"}
 
 
 def test_new_hardware_is_one_finding_that_a_promotion_ends(project):

@@ -116,7 +116,7 @@ def test_a_webhook_that_hears_of_no_study_is_a_finding(project):
     (finding,) = history.findings()
     assert finding.symptom.text == "webhook hook hears of no study: the source has none of its `studies` (typo)"
     assert finding.symptom.text in [check["observed"] for check in project.watchd("doctor", "--json").json["checks"]]
-    project.edit("watchd.toml", "typo", "a")
+    project.edit("watchd.toml", "typo", "a*")
     run_here(project)
     assert history.findings() == []
 

@@ -1,4 +1,4 @@
-"""Names chosen with * on the command line."""
+"""Names chosen with * on the command line and in settings."""
 
 import fnmatch
 import re
@@ -10,6 +10,15 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     parts = [fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", pattern)) for pattern in patterns]
     compiled = [re.compile(part) for part in parts]
     return lambda name: any(pattern.match(name) for pattern in compiled)
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether some name matches both."""
+    if "*" not in one or "*" not in other:
+        return matcher([one])(other) or matcher([other])(one)
+    # Between their first and last stars, each can take in whatever the other demands.
+    heads, tails = (sorted((text.split("*")[end] for text in (one, other)), key=len) for end in (0, -1))
+    return heads[1].startswith(heads[0]) and tails[1].endswith(tails[0])
 
 
 def expanded(asked: Iterable[str], known: Collection[str]) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from itertools import product, starmap
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -14,7 +15,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from watchd.errors import unknown
-from watchd.patterns import matcher
+from watchd.patterns import overlap
 from watchd.records.alerts import HEARTBEAT, Severity
 from watchd.records.builds import digest_of
 
@@ -135,7 +136,7 @@ class MachineSettings:
 
     def takes(self, studies: Collection[str]) -> bool:
         """Whether any of these studies may go to it. They may be patterns, and no names stand for all."""
-        return not (self.studies and studies) or any(map(matcher(studies), self.studies))
+        return not (self.studies and studies) or any(starmap(overlap, product(studies, self.studies)))
 
 
 @dataclass(frozen=True)

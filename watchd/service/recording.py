@@ -9,6 +9,7 @@ from watchd.judge.causes import changes_between
 from watchd.judge.findings import Outlook, follow, outlook_from, silencing
 from watchd.judge.symptoms import cause_mark, earns_promotion, study_symptoms
 from watchd.measure.caches import output_blobs, source_blobs
+from watchd.patterns import matcher
 from watchd.phrases import count
 from watchd.project import Project
 from watchd.records.alerts import HEARTBEAT, KINDS, SEVERITIES, WHOLE_RUN, Delivery, Finding, Notice, Symptom
@@ -164,7 +165,7 @@ def broken(run: Run, reason: str) -> Symptom:
 def deaf_webhooks(project: Project, studies: Collection[str]) -> list[Symptom]:
     found = []
     for webhook in project.settings.webhook:
-        if webhook.studies and not set(webhook.studies) & set(studies):
+        if webhook.studies and not any(map(matcher(webhook.studies), studies)):
             names = ", ".join(webhook.studies)
             text = f"webhook {webhook.label} hears of no study: the source has none of its `studies` ({names})"
             found.append(Symptom(WHOLE_RUN, "broken", text, DEAF + webhook.label, mark=names))
@@ -200,5 +201,5 @@ def _run_outlook(symptom: Symptom, run: Run, project: Project, studies: Collecti
 def wants(webhook: Webhook, notice: Notice) -> bool:
     """What struck the whole run concerns every study."""
     study, severity = notice.symptom.cell.study, KINDS[notice.symptom.kind]
-    concerned = not webhook.studies or not study or study in webhook.studies
+    concerned = not webhook.studies or not study or matcher(webhook.studies)(study)
     return concerned and SEVERITIES.index(severity) <= SEVERITIES.index(webhook.severity)
