@@ -39,9 +39,14 @@ def row_block(rows: int) -> int:
     return 16 if rows <= 16 else 32
 
 
+def capability() -> int:
+    """90 for Hopper, and 0 under the interpreter."""
+    return 0 if INTERPRETED else int(triton.runtime.driver.active.get_current_target().arch)
+
+
 def overlapped() -> dict[str, bool]:
     """Lets Hopper set a launch up while the kernel before it ends. The kernel must call `await_inputs`."""
-    able = not INTERPRETED and triton.runtime.driver.active.get_current_target().arch >= 90
+    able = capability() >= 90
     return {"OVERLAP": able, "launch_pdl": able}
 
 

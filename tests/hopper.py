@@ -15,6 +15,8 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+from tests.register_races import races_in
+
 SHARED_MEMORY = 227 * 1024
 
 
@@ -31,6 +33,7 @@ def compiled(function, cache):
     kernels = [SimpleNamespace(**json.loads(line)) for line in done.stdout.splitlines()]
     assert kernels
     assert all(kernel.shared <= SHARED_MEMORY for kernel in kernels), kernels
+    assert not any(kernel.races for kernel in kernels), kernels
     return kernels
 
 
@@ -55,13 +58,18 @@ def compile_instead_of_launching():
 def resources(kernel):
     import triton
 
+    tools = triton.knobs.nvidia
+    matrix = next((name for name in ("wgmma", "mma") if re.search(rf"\b{name}\.(mma|sync)", kernel.asm["ptx"])), None)
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(kernel.asm["cubin"])
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+        usage = subprocess.check_output([tools.cuobjdump.path, "-res-usage", file.name], text=True)
+        found = {"PATH": str(Path(tools.nvdisasm.path).parent)}
+        argv = [tools.cuobjdump.path, "-sass", file.name]
+        sass = subprocess.check_output(argv, text=True, env=found) if matrix == "wgmma" else ""
+        assert ("HGMMA" in sass) == (matrix == "wgmma")
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    matrix = next((name for name in ("wgmma", "mma") if f"{name}." in kernel.asm["ptx"]), None)
-    shared = kernel.metadata.shared
-    return {"name": kernel.name, "shared": shared, "registers": registers, "spilled": stack, "matrix": matrix}
+    sizes = {"shared": kernel.metadata.shared, "registers": registers, "spilled": stack}
+    return {"name": kernel.name, **sizes, "matrix": matrix, "races": races_in(sass)}
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests import hopper
+from tests.register_races import races_in
 
 if not os.environ.get("WATCHD_TEST_ALL") and not (find_spec("torch") and find_spec("triton")):
     pytest.skip("needs torch and triton", allow_module_level=True)
@@ -202,6 +203,10 @@ def test_kernels_refuse_what_they_cannot_take():
         (lambda: linear.linear(x, two.down), "one expert, not 2"),
         (lambda: linear.Tile(k=256), "16, 32, 64 or 128, not 128 and 256"),
         (lambda: fp8.Tile(k=96), "power of two from 64"),
+        (lambda: fp8.Tile(warps=3), "1, 2, 4 or 8 warps"),
+        (lambda: fp8.Tile(stages=0), "at least one stage"),
+        (lambda: fp8.paired(normal(32, 64)), r"must be \(groups, N, K\)"),
+        (lambda: fp8.paired(normal(1, 32, 65)), "not 32 and 65"),
         (lambda: window.Tile(rows=24), "powers of two from 16"),
         (lambda: experts.Experts(layer, layer), "gate_up must be"),
         (lambda: experts.grouped_experts(x, two, choice, choice.float()), "at most 256, not 258"),
@@ -225,10 +230,22 @@ def launch_a_full_size_step():
     weights, requests = model.random_model(size, "meta"), model.random_requests(size, 1, "meta")
     table, cache = (torch.empty(size.vocabulary, n, dtype=torch.float16, device="meta") for n in (256, 1))
     step.draft(weights, picking.Bias(table, table, requests.last.new_empty(size.vocabulary), cache), requests)
+    wo_a = weights.stages[0].wo_a
+    fp8.grouped_matmul(model.normal(20, size.groups, size.group_width, device="meta"), wo_a)  # by warp groups
 
 
-def test_the_step_compiles_for_hopper_without_spills(tmp_path):
+def test_the_step_compiles_for_hopper_without_spills_or_races(tmp_path):
     kernels = hopper.compiled(launch_a_full_size_step, tmp_path)
     assert not [kernel for kernel in kernels if kernel.spilled]
     with_matrices = {"_trellis_kernel", "_fp8_kernel", "_window_kernel", "_project_kernel", "_scores_kernel"}
     assert {kernel.name for kernel in kernels if kernel.matrix} == with_matrices
+
+
+@pytest.mark.parametrize(
+    ("top", "races"),
+    [("WARPGROUP.DEPBAR.LE gsb0, 0x0", 0), ("WARPGROUP.DEPBAR.LE gsb0, 0x1", 1), ("NOP", 1)],
+)
+def test_an_operand_that_the_next_step_loads_too_soon_is_a_race(top, races):
+    loop = [top, "LDSM.16.M88.4 R38, [R2]", "HGMMA.64x32x16.F32.BF16 R24, R40, gdesc[UR4], R24, gsb0", "@P0 BRA 0x0"]
+    sass = "\n".join(f"/*{16 * place:04x}*/ {text} ;" for place, text in enumerate([*loop, "EXIT"]))
+    assert races_in(sass) == ["10: LDSM.16.M88.4 R38, [R2]"] * races

@@ -9,7 +9,17 @@ from dataclasses import dataclass
 
 import torch
 
-from kernels.operands import COMPILED, admit_next, await_inputs, empty_bf16, operand, overlapped, require, row_block
+from kernels.operands import (
+    COMPILED,
+    admit_next,
+    await_inputs,
+    capability,
+    empty_bf16,
+    operand,
+    overlapped,
+    require,
+    row_block,
+)
 
 # isort: split
 import triton
@@ -37,15 +47,15 @@ class Tile:
             raise ValueError(
                 f"a tile's n must be 16, 32 or 64, and its k a power of two from 64, not {self.n} and {self.k}"
             )
+        if self.warps not in (1, 2, 4, 8) or self.stages < 1:
+            raise ValueError(f"a tile needs 1, 2, 4 or 8 warps and at least one stage, unlike {self}")
 
 
 TILE = Tile()
 
 
 def quantise(weights: torch.Tensor) -> Fp8:
-    if weights.dim() != 3:
-        raise ValueError(f"weights must be (groups, N, K), not {tuple(weights.shape)}")
-    _require_whole_blocks(*weights.shape[1:])
+    _require_whole_blocks(weights.shape)
     blocks = weights.float().unflatten(2, (-1, SIDE)).unflatten(1, (-1, SIDE))
     scales = (blocks.abs().amax((2, 4), keepdim=True) / LARGEST).log2().ceil().clamp(min=-100).exp2()
     if not weights.is_meta and not (scales <= 2**7).all():
@@ -56,6 +66,7 @@ def quantise(weights: torch.Tensor) -> Fp8:
 
 def paired(values: torch.Tensor) -> torch.Tensor:
     """e4m3 (groups, N, K), as a checkpoint holds it, in the kernel's order."""
+    _require_whole_blocks(values.shape)
     return values.unflatten(2, (2, -1)).mT.contiguous()
 
 
@@ -69,12 +80,13 @@ def grouped_matmul(x: torch.Tensor, weights: Fp8, *, tile: Tile = TILE) -> torch
     """(rows, groups, K) to (rows, groups, N)."""
     require("the weights", weights.pairs, torch.float8_e4m3fn, ("groups", "N", "K/2", 2), x)
     (G, N), K = weights.pairs.shape[:2], 2 * weights.pairs.shape[2]
-    _require_whole_blocks(N, K)
+    _require_whole_blocks((G, N, K))
     require("the scales", weights.scales, torch.float32, (G, N // SIDE, K // SIDE), x)
     require("x", x, torch.bfloat16, ("rows", G, K), x)
     out, rows, n = empty_bf16((len(x), G, N), x), 8 if len(x) <= 8 else row_block(len(x)), math.gcd(tile.n, N)
     _fp8_kernel[(N // n, G, triton.cdiv(len(x), rows))](
         *(x, weights.pairs.view(torch.int16), weights.scales, out, len(x), G, N, K, rows, n, tile.k // 2),
+        HOPPER=capability() == 90,
         **overlapped(),
         num_warps=tile.warps,
         num_stages=tile.stages,
@@ -82,7 +94,10 @@ def grouped_matmul(x: torch.Tensor, weights: Fp8, *, tile: Tile = TILE) -> torch
     return out.bfloat16()
 
 
-def _require_whole_blocks(N: int, K: int) -> None:
+def _require_whole_blocks(shape: tuple[int, ...]) -> None:
+    if len(shape) != 3:
+        raise ValueError(f"weights must be (groups, N, K), not {tuple(shape)}")
+    _, N, K = shape
     if N % SIDE or K % (2 * SIDE):
         raise ValueError(f"N must be a multiple of {SIDE} and K of {2 * SIDE}, not {N} and {K}")
 
@@ -146,6 +161,7 @@ def _fp8_kernel(
     ROWS: tl.constexpr,
     BLOCK_N: tl.constexpr,
     PAIRS: tl.constexpr,
+    HOPPER: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     await_inputs(OVERLAP)
@@ -156,6 +172,8 @@ def _fp8_kernel(
     scales += (group * N + first) // 32 * (K // 32)
     total = tl.zeros((BLOCK_N, ROWS), tl.float32)
     for start in range(0, HALF, PAIRS):
+        if HOPPER:  # Triton 3.6 does not wait for the last step's second dot, which may still be reading `high`
+            tl.inline_asm_elementwise("wgmma.wait_group.sync.aligned 0;", "=r", [], tl.int32, is_pure=False, pack=1)
         k = start + tl.arange(0, PAIRS)
         inside = (k < HALF) | (HALF % PAIRS == 0)
         low, high = _scaled(

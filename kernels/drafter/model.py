@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from kernels.drafter.experts import Experts
-from kernels.drafter.fp8 import Fp8, quantise
+from kernels.drafter.fp8 import SIDE, Fp8, quantise
 from kernels.drafter.mixes import NUMBERS, STREAMS
 from kernels.drafter.picking import Bias, cached_bias
 from kernels.drafter.trellis import Layer, decode, random_layer
@@ -99,7 +99,11 @@ def random_mixes(size: Size, device: str) -> torch.Tensor:
 
 
 def random_wo_a(size: Size, device: str) -> Fp8:
-    return quantise(normal(size.groups, size.group_rank, size.group_width, device=device, std=size.group_width**-0.5))
+    """Its blocks differ in size, or a kernel could take any block's scale and be right."""
+    blocks = (size.groups, size.group_rank // SIDE, SIDE, size.group_width // SIDE, SIDE)
+    sizes = normal(*blocks[:2], 1, blocks[3], 1, device=device, std=0.75, dtype=torch.float32).exp2()
+    sizes *= (sizes.square().mean() * size.group_width).rsqrt()
+    return quantise((normal(*blocks, device=device) * sizes).view(size.groups, size.group_rank, -1))
 
 
 def random_experts(size: Size, count: int, bits: int, device: str) -> Experts:
