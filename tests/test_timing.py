@@ -2,6 +2,9 @@
 
 import pytest
 
+from watchd.measure.rounds import CANDIDATE, GOLDEN, Played
+from watchd.records.builds import Cell
+from watchd.records.evidence import Side
 from watchd.worker import warmup
 from watchd.worker.clocks import Trial
 
@@ -253,3 +256,13 @@ def test_only_the_guilty_variant_is_confirmed_and_a_shared_first_call_is_seen(pr
     run = project.trigger("--budget", 120, expect=1)
     assert run.cell("guilty")["latency"]["verdict"] == "slower" != run.cell("innocent")["latency"]["verdict"]
     assert figures(run.cell("innocent"))["first_in_process"]["verdict"] == "slower"
+
+
+@pytest.mark.parametrize(("sides", "charged"), [((CANDIDATE, GOLDEN), 2.0), ((CANDIDATE,), None)])
+def test_a_process_s_first_call_is_charged_on_both_sides_or_on_neither(sides, charged):
+    cell, first = Cell("s", {}, "v"), Cell("s", {}, "reference")
+    played = Played({(first.id, side): Side((1.0,), {"first_call": 2.0}) for side in sides}, first=first.id)
+    played.sides |= {(cell.id, side): Side((1.0,), {"first_call": 0.1}) for side in (CANDIDATE, GOLDEN)}
+    played.charge_first_calls(cell)
+    for side in (CANDIDATE, GOLDEN):
+        assert played.sides[cell.id, side].figures.get("first_in_process") == charged

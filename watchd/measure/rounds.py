@@ -54,6 +54,8 @@ class Played:
 
     def charge_first_calls(self, cell: Cell) -> None:
         """What a process does once falls on another cell in each shuffled round, so one cell keeps account of it."""
+        if (cell.id, GOLDEN) in self.sides and (self.first, GOLDEN) not in self.sides:
+            return  # a decided reference came first, on the candidate's side alone
         for side in (CANDIDATE, GOLDEN):
             ours, first = self.sides.get((cell.id, side)), self.sides.get((self.first or "", side))
             if ours and first and "first_call" in ours.figures.keys() & first.figures.keys():  # a command has none
