@@ -50,10 +50,12 @@ def test_a_bad_backup_changes_nothing(project, tmp_path):
     assert not list(project.root.glob(".watchd/replaced*"))
 
 
-def test_a_damaged_database_says_how_to_restore_and_can_be(project, tmp_path):
+@pytest.mark.parametrize("kept", [0, 3 * 4096], ids=["whole", "blocks"])
+def test_a_damaged_database_says_how_to_restore_and_can_be(project, tmp_path, kept):
     History(project).run(new())
     upkeep.back_up(opened(project), tmp_path / "backup")
-    opened(project).database.write_bytes(b"rubbish" * 9999)
+    sound = opened(project).database.read_bytes()
+    opened(project).database.write_bytes(sound[:kept].ljust(len(sound), b"?"))
     assert "`watchd restore`" in project.watchd("status", expect=3).err
     project.watchd("restore", tmp_path / "backup", expect=0)
     assert sql(project, "SELECT count(*) FROM current_goldens") == [(1,)]

@@ -124,8 +124,17 @@ def opened(project: Project) -> Iterator[Store]:
         duckdb.TransactionException,
         duckdb.SerializationException,
     ) as error:
-        advice = "" if "No space" in str(error) else "; if it is damaged, `watchd restore` puts a backup in its place"
-        raise Failure(f"the database could not be used: {str(error).splitlines()[0]}{advice}") from None
+        raise _unusable(error) from None
+
+
+def is_held(error: duckdb.Error) -> bool:
+    """By its opening words, since the rest may speak of a damaged block, or quote any path."""
+    return str(error).startswith("IO Error: Could not set lock on file")
+
+
+def _unusable(error: duckdb.Error) -> Failure:
+    advice = "" if "No space" in str(error) else "; if it is damaged, `watchd restore` puts a backup in its place"
+    return Failure(f"the database could not be used: {str(error).splitlines()[0]}{advice}")
 
 
 def _connect(project: Project) -> tuple[duckdb.DuckDBPyConnection, str | None]:
@@ -135,9 +144,9 @@ def _connect(project: Project) -> tuple[duckdb.DuckDBPyConnection, str | None]:
     while True:
         try:
             connection = connect(project.database)
-        except duckdb.IOException as error:
-            if "lock" not in str(error):
-                raise
+        except duckdb.Error as error:
+            if not is_held(error):
+                raise _unusable(error) from None
             if time.monotonic() >= deadline:
                 holder = str(error).partition("held in ")[2].partition(")")[0]
                 return connect(_stand_in(project.database, folder)), f"{holder})" if holder else "another program"

@@ -1,4 +1,4 @@
-"""Every write goes to disk first, and then into the database in one transaction, exactly once."""
+"""Every new record goes to disk first, and then into the database in one transaction, exactly once."""
 
 import glob
 import json

@@ -11,7 +11,7 @@ from watchd.errors import BadInput, Failure
 from watchd.files import children, locked, remove, sync
 from watchd.project import Project
 from watchd.records.builds import Source
-from watchd.store.database import Store, among, connect, files_of, open_store, opened
+from watchd.store.database import Store, among, connect, files_of, is_held, open_store, opened
 from watchd.store.runs import parse
 from watchd.store.schema import migrate, version_of
 from watchd.store.spool import to_json
@@ -104,7 +104,7 @@ def _refuse_if_held(project: Project) -> None:
         if project.database.exists():
             connect(project.database).close()
     except duckdb.Error as error:  # anything but a lock is the damage that a restore is for
-        if "lock" in str(error):
+        if is_held(error):
             raise BadInput("another program holds the database open; close it there") from None
 
 
