@@ -250,3 +250,9 @@ def test_any_damage_gives_sound_points_or_a_message(tmp_path, at, length, noise)
         assert str(error).startswith(str(tmp_path))
     else:
         assert all(r.name and r.time.tzinfo is UTC and math.isfinite(r.value) for r in file.readings)
+
+
+def test_each_of_two_joined_tables_has_its_own_row_of_units(tmp_path):
+    joined = "name,time,value\n,,ms\na,2026-05-01,1.5\nname,time,value\n,,us\nb,2026-05-02,1500\n"
+    file = read(tmp_path, joined)
+    assert [(one.value, one.unit) for one in file.readings] == [(0.0015, "s")] * 2 and not file.skipped

@@ -60,19 +60,17 @@ def read(text: str, header: Header, hints: Hints) -> Iterator[Reading | Skipped]
         raise BadInput(f"it has more than {MAX_POINTS:,} lines; split it")
     if text.count(header.separator) > MAX_CELLS:
         raise BadInput(f"it has more than {MAX_CELLS:,} cells; split it, or drop the columns that are not imported")
-    rows, unit = list(_rows(text, header)), ""
-    if rows and not rows[0].name and not re.search(r"\d", rows[0].value + rows[0].when):  # a row of units
-        below = rows.pop(0).value.strip("()[]")
-        unit = below if parse_unit(below).known else ""
+    rows = list(_rows(text, header))
     require_time(header.columns, hints)
-    require_unit(header.columns, unit or header.unit, rows, hints)
-    return read_rows(rows, unit, hints, semicolons=header.separator == ";")
+    require_unit(header.columns, header.unit, [row for row in rows if not row.unit], hints)
+    return read_rows(rows, "", hints, semicolons=header.separator == ";")
 
 
 def _rows(text: str, header: Header) -> Iterator[Row]:
     lines = islice(io.StringIO(text, newline="\n"), header.line, None)
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     guarded, above, following = "'" in text, header.line, header.line + 1
+    unit_above, first = header.unit, True  # of the rows under the last header
     try:
         for record in reader:
             line, following = following, above + reader.line_num + 1
@@ -84,6 +82,7 @@ def _rows(text: str, header: Header) -> Iterator[Row]:
                 columns, unit = columns_of(cells)
                 if {"name", "value"} <= columns.keys() and len(columns) >= min(len(header.columns), 3):
                     header = Header(line, header.separator, cells, columns, unit)
+                    unit_above, first = unit, True
                     continue
             if guarded:
                 cells = [cell[1:] if _GUARD.match(cell) else cell for cell in cells]
@@ -96,7 +95,12 @@ def _rows(text: str, header: Header) -> Iterator[Row]:
                     f"line {line} has more cells than the header, or a number for its unit; "
                     f"put quotes around a name or number that holds {quoted(header.separator)}"
                 )
-            yield replace(row, unit=header.unit) if header.unit and not row.unit else row
+            if first and not row.name and not re.search(r"\d", row.value + row.when):  # a row of units
+                below = row.value.strip("()[]")
+                unit_above = unit_above or (below if parse_unit(below).known else "")
+            else:
+                yield replace(row, unit=unit_above) if unit_above and not row.unit else row
+            first = False
     except csv.Error as error:
         raise BadInput(
             f"line {following}: a quote is misplaced or never closed, or a cell is too long ({error})"

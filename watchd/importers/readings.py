@@ -28,7 +28,7 @@ class Unrecognised(BadInput):
 
 @dataclass(frozen=True)
 class Hints:
-    """The command's options. They fill gaps and settle doubts, and overrule nothing that a file states."""
+    """The command's options. They fill gaps and settle doubts; only `machine` may overrule what a file implies."""
 
     time: datetime | None = None
     commit: str | None = None
