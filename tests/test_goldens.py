@@ -8,8 +8,10 @@ import pytest
 from tests.scripted import CELL, History, new, timed, troubled
 from tests.support import constant_study, run_here
 from watchd.errors import BadInput
+from watchd.judge.symptoms import earns_promotion
 from watchd.records.alerts import Silence
 from watchd.records.builds import Cell, Selection
+from watchd.records.results import Figure
 from watchd.report.headline import accept_command
 from watchd.service import baselines
 from watchd.service.control import now
@@ -123,6 +125,12 @@ def test_the_ratchet_takes_only_what_is_faster_with_the_same_bits(project, ratch
     history.run(*map(new, CELLS))
     history.run(timed("faster", -0.2), timed("faster", -0.2, "changed", WIDE), timed("same", -0.005, cell=OTHER))
     assert commits(history) == expected
+
+
+def test_the_ratchet_waits_while_a_figure_is_in_doubt():
+    faster = timed("faster", -0.2)
+    memory = Figure("peak_memory", "B", "measured", 4e8, 1e8, "inconclusive", leaning=True)
+    assert earns_promotion(faster) and not earns_promotion(replace(faster, figures=(memory,)))
 
 
 def test_who_and_why_are_kept_and_shown(history, project):

@@ -86,3 +86,11 @@ def test_a_donated_input_is_named_and_an_object_may_keep_one():
     assert settle(holder).new.is_ready()
     with pytest.raises(Refusal, match="declare mutates=True"):
         state_of((old,))
+
+
+@needs("mlx")
+def test_a_host_variant_s_memory_is_seen_though_its_study_imports_mlx(project):
+    variant = "study.variant(lambda: len(b'1' * (size << 20)), name='host')"
+    project.write("studies/s.py", f"import mlx.core, watchd\nstudy = watchd.Study()\nsize = 16\n{variant}")
+    (result,) = run_here(project, budget=0.01).results
+    assert {figure.name: figure.value for figure in result.figures}["peak_memory"] > 15 << 20

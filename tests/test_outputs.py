@@ -7,7 +7,11 @@ import sys
 import pytest
 
 from tests.support import REPO, Workspace, needs, run_here, sql
+from watchd import Study
 from watchd.report.headline import headline
+from watchd.worker.clocks import Trial
+from watchd.worker.placement import Bound, Placement
+from watchd.worker.trials import Trials
 
 HEAD = "import itertools, os, pathlib, random\nimport numpy as np\nfrom watchd import Study\n"
 TRAPS = """
@@ -240,3 +244,38 @@ def test_large_outputs_take_at_most_three_times_their_size():
     argv = [sys.executable, "-m", "benchmarks.large_outputs", "--mib", "160", "--untimed"]
     done = subprocess.run(argv, cwd=REPO, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("size", "kept"), [(8, list(range(40))), (3 << 20, [0, 39])], ids=["small", "large"])
+def test_a_noisy_variant_s_first_outputs_leave_room_for_its_later_ones(tmp_path, size, kept):
+    study, made = Study(), (bytes([number]) * size for number in range(40))
+    study.variant(lambda: 0, name="noisy", deterministic=False, atol=1)
+    placement, trials = Placement(study, {}, {}, 0), Trials("another digest", True, tmp_path)
+    trials.bound = Bound(placement, study.variants["noisy"], placement.cleanup)
+    trials.clock = lambda _: Trial(1.0, [], {}, next(made))
+    for number in range(40):
+        trials.run(1, 0, True, number == 39)
+    digests = [stray["output"]["arrays"][0]["digest"] for stray in trials.report()["strays"]]
+    assert [(tmp_path / digest).read_bytes()[0] for digest in digests] == kept
+
+
+def test_a_noisy_output_keeps_its_structure_and_a_check_keeps_its_default(project):
+    project.write(
+        "studies/s.py",
+        HEAD
+        + "import kernel\nstudy = Study(timed=False)\nstudy.reference(lambda: 1.0, name='one')\n"
+        + "study.variant(lambda: kernel.OUT, name='noisy', deterministic=False, atol=0.1, check=False)\n"
+        + "study.variant(lambda: 1.9, name='far', check=lambda out, tol=1e-3: abs(out - 1) < tol)",
+    )
+    project.write("kernel.py", "OUT = (1.0, 2.0)")
+    assert outputs(run_here(project))["far"].verdict == "wrong"
+    project.write("kernel.py", "OUT = {'0': 1.0, '1': 2.0, 'z': None}")
+    assert outputs(run_here(project))["noisy"].verdict == "changed"
+
+
+def test_a_misspelt_threshold_fails_its_cell(project):
+    study = "study = Study(timed=False, thresholds={'stage:a': 0.1, 'abs': 0.1})\nstudy.metric(lambda: 1, name='abs')\n"
+    variants = "study.variant(int, name='right')\nstudy.variant(int, name='typo', thresholds={'peak_mem': 0.1})"
+    project.write("studies/s.py", HEAD + study + variants)
+    right, typo = run_here(project).results
+    assert (right.status, typo.status) == ("ok", "failed") and "'peak_mem'" in typo.reason

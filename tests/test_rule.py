@@ -271,3 +271,10 @@ def test_what_a_verdict_does_not_cover_is_said():
 def test_the_t_quantile_is_scipys(probability):
     for freedom in (*range(1, 70), 199, 1000, 5001):
         assert t_quantile(freedom, probability) == pytest.approx(stdtrit(freedom, probability), rel=1e-7, abs=1e-12)
+
+
+@pytest.mark.parametrize(("better", "bad"), [("lower", 200.0), ("higher", 50.0)])
+def test_a_metric_that_is_bad_in_one_process_of_five_is_not_the_same(better, bad):
+    rounds = [Round(Side((1.0,), {"m": bad if n % 5 == 2 else 100.0}), Side((1.0,), {"m": 100.0})) for n in range(20)]
+    (figure,) = judge_figures(series_of(rounds), Standard(0.01, 1, {}, {"m": Gauge("", better=better)}))
+    assert figure.verdict == "inconclusive"

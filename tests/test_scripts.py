@@ -163,6 +163,15 @@ def test_timed_runs_give_outputs_and_peak_memory_too(project, tmp_path):
     assert peak.name == "peak_memory" and 64 << 20 < peak.value < 128 << 20
 
 
+def test_memory_that_rises_from_below_the_worker_s_own_is_judged(project):
+    write(project, "s", "study = Study()\nstudy.command(['python', '-S', 'eat.py'], name='eat')")
+    for size in (1, 200):
+        project.write("eat.py", f"b'1' * ({size} << 20)")
+        results = results_of(project, budget=0.01)
+    (peak,) = results["eat"].figures
+    assert 1 << 20 < peak.golden < 100 << 20 and peak.change > 1
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

@@ -186,3 +186,15 @@ def test_noisy_names_the_cell_that_looks_slower():
     (study,) = report_of(timed("inconclusive", margin=0.2), timed("inconclusive", 0.1, cell=slow)).studies
     (symptom,) = study_symptoms(study, True)
     assert f"such as {slow.label}: " in symptom.text
+
+
+@pytest.mark.parametrize("trouble", ["ValueError", "watchd.Skip"])
+def test_a_wrong_variant_neither_recovers_nor_gets_a_golden_while_its_reference_is_down(project, trouble):
+    history = History(project)
+    study = constant_study("kernel.expected()", 2, before="import kernel").replace("variant", "reference", 1)
+    project.write("studies/a.py", study)
+    for body, wrong in (("return 1", True), (f"raise {trouble}('down')", True), ("return 2", False)):
+        project.write("kernel.py", f"import watchd\ndef expected(): {body}")
+        run_here(project)
+        assert ("wrong" in [finding.symptom.kind for finding in history.findings()]) == wrong
+        assert sql(project, "SELECT count(*) FROM current_goldens") == [(1 if wrong else 2,)]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Unpack
 
 MAX_CASES = 10_000
+FIGURES = ("median", "mean", "first_call", "first_in_process", "peak_memory", "launches", "stage", "metric")
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -250,8 +251,7 @@ def _refuse_metric(name: str, better: str | None, kind: str, others: Iterable[st
         raise ValueError(f"better is 'lower', 'higher' or None, not {better!r}")
     if kind not in ("measured", "estimated", "simulated"):
         raise ValueError(f"kind is 'measured', 'estimated' or 'simulated', not {kind!r}")
-    ours = ("median", "mean", "first_call", "first_in_process", "peak_memory", "launches", "stage", "metric")
-    if name in (*others, *ours) or name.startswith("stage:"):
+    if name in (*others, *FIGURES) or name.startswith("stage:"):
         raise ValueError(f"the metric name {name!r} is taken; give it another")
 
 

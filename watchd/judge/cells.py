@@ -93,6 +93,7 @@ def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, 
         notes=(*notes, *check.notes),
         artefacts=check.artefacts,
         capture=capture,
+        unverified=unverified,
     )
     if seen.trouble:
         return replace(result, status=seen.trouble.status, reason=seen.trouble.reason)

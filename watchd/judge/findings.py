@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from watchd.judge.outputs import UNLIKE_REFERENCE
 from watchd.records.alerts import Finding, Notice, Silence, Symptom
 from watchd.records.builds import Cell, digest_of
 from watchd.records.results import Result, Run, StudyReport
@@ -143,6 +144,8 @@ def _cell_outlook(symptom: Symptom, result: Result) -> Outlook:
         return "unseen"
     if symptom.kind in ("slower", "worse"):
         return _size_outlook(symptom, result)
+    if symptom.kind == "wrong" and result.unverified and any(words in symptom.text for words in UNLIKE_REFERENCE):
+        return "unseen"
     if symptom.kind in OUTPUT_KINDS:
         hiding = OUTPUT_KINDS[: OUTPUT_KINDS.index(symptom.kind) + 1]
         return "clear" if result.outputs and result.outputs.verdict not in hiding else "unseen"

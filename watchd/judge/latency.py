@@ -84,6 +84,7 @@ def read(name: str, series: Series, standard: Standard) -> Reading:
     least = max((gauge.threshold or 0) * abs(level), floor)
     logarithmic = name == "median" or all(golden > 0 and ours > 0 for golden, ours, _ in usable)
     band = ratio_band(least / max(level, TICK)) if logarithmic else Band(-least, least)
+    band = replace(band, higher_is_better=gauge.better == "higher")
     values: dict[bool, list[float]] = {False: [], True: []}
     for golden, ours, seen in usable:
         value = seen.ratio if seen.ratio is not None else math.log(ours / golden) if logarithmic else ours - golden

@@ -9,6 +9,7 @@ from watchd.records.evidence import Check, Rules, Sample
 from watchd.records.results import Difference, Outputs, OutputVerdict, Reference
 
 MOST_DIFFERENCES = 10
+UNLIKE_REFERENCE = ("not bit-equal to the reference", "outside its tolerance of the reference")
 
 
 def compare(
@@ -118,8 +119,8 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
             if reference.capture.output is None:
                 continue
             if failures := _failures(compare(reference.capture.output, sample.output, read, rules)):
-                held = "not bit-equal to" if rules.atol is None and rules.rtol is None else "outside its tolerance of"
-                return _verdict("wrong", f"{held} the reference{when}", failures)
+                tolerant = rules.atol is not None or rules.rtol is not None
+                return _verdict("wrong", UNLIKE_REFERENCE[tolerant] + when, failures)
     if len(comparable) < len(samples) or (reference and reference.capture.inputs != check.capture.inputs):
         return _verdict(
             "unstable",
@@ -150,7 +151,8 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
     def departures(expected: Capture, actual: Capture) -> list[Difference]:
         if check.rules.deterministic or not expected.output or not actual.output:
             return _bitwise(expected.output, actual.output, read)
-        if [array.dtype for array in expected.output.arrays] != [array.dtype for array in actual.output.arrays]:
+        theirs, ours = ((one.structure, [a.dtype for a in one.arrays]) for one in (expected.output, actual.output))
+        if theirs != ours:
             return _bitwise(expected.output, actual.output, read)
         return _failures(compare(expected.output, actual.output, read, check.rules))
 

@@ -24,6 +24,7 @@ class Band:
 
     below: float
     above: float
+    higher_is_better: bool = False
 
     def holds(self, low: float, high: float, times: float = 1.0) -> bool:
         return times * self.below <= low and high <= times * self.above
@@ -61,8 +62,9 @@ def decide(screening: Sequence[float], confirming: Sequence[float], band: Band, 
 
 
 def _lopsided(rounds: Sequence[float], band: Band) -> bool:
-    """Wild rounds that keep to the slow side may be a slow mode of some of the candidate's processes."""
+    """Wild rounds that keep to the bad side may be a bad mode of some of the candidate's processes."""
     excess = sum((value > REACH * band.above) - (value < REACH * band.below) for value in rounds)
+    excess *= -1 if band.higher_is_better else 1
     return excess >= (1 if len(rounds) < 2 * SAME_ROUNDS else max(2, len(rounds) / 8))
 
 

@@ -31,6 +31,8 @@ def observe(played: Round) -> dict[str, Observation]:
     if theirs is None:
         return {name: Observation(None, value) for name, value in values.items()}
     golden = {"median": median(theirs.trials), "mean": fmean(theirs.trials), **theirs.figures}
+    if theirs.most_memory and (values.get("peak_memory") or 0) > theirs.most_memory:
+        golden.setdefault("peak_memory", theirs.most_memory)  # so a rise is understated, and not missed
     seen = {name: Observation(golden.get(name), value, name in played.confirms) for name, value in values.items()}
     seen["median"] = Observation(
         golden["median"], values["median"], "median" in played.confirms, *_ratio(played, theirs)

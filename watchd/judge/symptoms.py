@@ -42,9 +42,9 @@ def exit_status(report: RunReport, fail_on: Collection[str] = FAILING) -> int:
 
 
 def earns_promotion(result: Result) -> bool:
-    """Faster with the very same bits, and no worse in anything else."""
+    """Faster with the very same bits, no worse in anything else, and with no figure still in doubt."""
     verdicts = verdicts_of(result)
-    return result.capture is not None and {"faster", "exact"} <= verdicts and not verdicts & set(FAILING)
+    return result.capture is not None and {"faster", "exact"} <= verdicts and not verdicts & {*FAILING, "inconclusive"}
 
 
 def symptoms_of(result: Result) -> list[Symptom]:

@@ -19,7 +19,8 @@ from watchd.records.evidence import Check, GpuReading, Round, Sample, Tempo, Tro
 
 FEWEST_ROUNDS = 2  # that give an interval; they run whatever the budget
 MOST_ROUNDS = 1000
-MOST_STRAYS = 6
+# Outputs with other bits than the check's are kept for judging: this many, and more while they are small.
+FEWEST_STRAYS, MOST_STRAYS, STRAY_BYTES = 6, 1000, 64 << 20
 NEW_SECONDS = 0.5
 
 T = TypeVar("T")
@@ -46,6 +47,11 @@ class Track:
     @property
     def tempos(self) -> list[Tempo]:
         return [check.tempo for check in self.checks if check.tempo]
+
+    @property
+    def watched(self) -> bool:
+        size = sum(stray.output.size for stray in self.strays if stray.output)
+        return len(self.strays) < (MOST_STRAYS if size < STRAY_BYTES else FEWEST_STRAYS)
 
     @property
     def command(self) -> bool:
@@ -204,8 +210,7 @@ def _heat(tracks: list[Track], overhead: float, allowance: float, budget: float)
     for track, effort in zip(everyone, efforts, strict=True):
         checks = track.checks if track in tracks else track.checks[:1]
         warm_up = plan.long_warm_up(track.cost, budget) if track.step else 0
-        watch = len(track.strays) < MOST_STRAYS
-        entries.append(Entry(track.cell, checks, effort, watch, warm_up, not track.slow_command))
+        entries.append(Entry(track.cell, checks, effort, track.watched, warm_up, not track.slow_command))
         planned += placements * effort.blocks * plan.block_seconds(track.cost, device) * len(checks) / 2
     return Heat(tuple(entries), placements), planned
 

@@ -121,6 +121,7 @@ class Side:
     trials: tuple[float, ...]
     figures: dict[str, float | None] = field(default_factory=dict)  # None: not a number
     singles: tuple[float, ...] = ()  # single calls, where the clock sees them within a trial
+    most_memory: int = 0  # a bound on a command's peak, where that is too small to be seen
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,7 @@ class Result:
     capture: Capture | None = None
     artefacts: tuple[Artefact, ...] = ()
     drift: tuple[str, ...] = ()  # how the environment differs from the golden's, such as "numpy 2.3.0 → 2.4.6"
+    unverified: bool = False  # the reference that it is held to did not run
 
 
 @dataclass(frozen=True)

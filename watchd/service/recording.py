@@ -39,7 +39,7 @@ def record_study(project: Project, run: Run, report: StudyReport) -> None:
     with open_store(project) as store:
         if not run.side:
             goldens = {golden.cell.id: golden for golden in current_goldens(store, run.machine.name)}
-            add_goldens(store, entry, _earned(project, run, report, goldens))
+            add_goldens(store, entry, _earned(store, run, report, goldens))
             _add_findings(store, entry, run, report, goldens)
         store.commit(entry)
 
@@ -57,10 +57,12 @@ def _add_findings(store: Store, entry: Entry, run: Run, report: StudyReport, gol
     alerts.add_notices(entry, notices, sent=False)
 
 
-def _earned(project: Project, run: Run, report: StudyReport, goldens: dict[str, Golden]) -> list[Golden]:
-    earned = []
+def _earned(store: Store, run: Run, report: StudyReport, goldens: dict[str, Golden]) -> list[Golden]:
+    project, outlook, earned = store.project, outlook_from(report), []
+    symptoms = (finding.symptom for finding in alerts.findings(store, run.machine.name))
+    still_wrong = {one.cell.id for one in symptoms if one.kind == "wrong" and outlook(one) == "unseen"}
     for result in report.results:
-        if result.status != "ok" or result.capture is None:
+        if result.status != "ok" or result.capture is None or result.cell.id in still_wrong:
             continue
         current = goldens.get(result.cell.id)
         if current is None and result.golden is None:

@@ -27,6 +27,7 @@ class Ran(NamedTuple):
     stdout: bytes
     stderr: bytes
     peak: int | None  # resident bytes of its largest process
+    most: int = 0  # where that is not known, it was at most this
 
 
 def launch(argv: Sequence[str], cwd: Path, env: Mapping[str, str], echo: bool) -> Ran:
@@ -78,7 +79,7 @@ def launch(argv: Sequence[str], cwd: Path, env: Mapping[str, str], echo: bool) -
         stdout, stderr = (os.pread(stream, os.fstat(stream).st_size, 0) for stream in echoed)
     if code:
         raise Refusal(": ".join(filter(None, (_ending(code), _last_words(stderr) or _last_words(stdout)))))
-    return Ran(seconds, stdout, stderr, memory.child_peak(usage.ru_maxrss))
+    return Ran(seconds, stdout, stderr, memory.child_peak(usage.ru_maxrss), usage.ru_maxrss << 10)
 
 
 def _program(name: str, cwd: Path, env: Mapping[str, str]) -> str:

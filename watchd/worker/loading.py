@@ -16,7 +16,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from watchd.study import Metric, Skip, Study, Variant
+from watchd.study import FIGURES, Metric, Skip, Study, Variant
 from watchd.study_commands import Command, Field
 from watchd.worker.calls import for_case
 from watchd.worker.faults import EXTRAS, Refusal, not_installed
@@ -176,7 +176,7 @@ def rules_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> dict[st
         "against_reference": against,
         "deterministic": bool(variant.deterministic),
         "threshold": _amounts("threshold", threshold),
-        "thresholds": _amounts("thresholds", {**study.thresholds, **(variant.thresholds or {})}),
+        "thresholds": _amounts("thresholds", _thresholds(study, variant)),
         "work": _amounts("work", work),
         "metrics": {
             name: {
@@ -188,6 +188,16 @@ def rules_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> dict[st
             for name, metric in metrics.items()
         },
     }
+
+
+def _thresholds(study: Study, variant: Variant) -> dict[str, Any]:
+    """A misspelt name would leave its figure at the default."""
+    given = {**study.thresholds, **(variant.thresholds or {})}
+    commands = [one.call for one in study.variants.values() if isinstance(one.call, Command)]
+    known = [*FIGURES, *study.metrics, *(name for command in commands for name in command.metrics)]
+    if stray := [name for name in map(str, given) if name not in known and not name.startswith("stage:")]:
+        raise Refusal(f"thresholds names {stray[0]!r}; the figures are: {', '.join(dict.fromkeys(known))}, stage:NAME")
+    return given
 
 
 def _amounts(option: str, value: Any) -> float | dict[str, float] | None:

@@ -16,11 +16,17 @@ from watchd.worker import adapters
 Maker = tuple[int, Callable[[], Any]]
 
 
-def peak_meter() -> Callable[[], int | None]:
+def peak_meter(on_device: bool) -> Callable[[], int | None]:
     """Starts counting. The result gives the most bytes in use since, above what was in use now."""
     for adapter in adapters.active():
         if (start := adapter.reset_peak()) is not None:
-            return lambda: max(0, adapter.peak() - start)
+            # The study may have loaded this framework for another variant's sake.
+            host = (lambda: 0) if on_device else _host_meter()
+            return lambda: max(0, adapter.peak() - start) or host()
+    return _host_meter()
+
+
+def _host_meter() -> Callable[[], int | None]:
     try:
         _release_free_memory()
         Path("/proc/self/clear_refs").write_text("5")

@@ -142,7 +142,9 @@ class Bound:
         if not callable(check):
             return None
         reference, offered = self._reference(), {**self.placement.offered, "inputs": self.arguments}
-        second = list(inspect.signature(check).parameters.values())[1:2]
+        # One with a default, as in `tol=1e-3`, is not asking for the reference's output.
+        parameters = list(inspect.signature(check).parameters.values())
+        second = [p for p in parameters[1:2] if p.default is p.empty or p.default is None]
         with ExitStack() as cleanup:
             arguments = [output]
             if reference and second and second[0].kind < second[0].KEYWORD_ONLY and second[0].name not in offered:

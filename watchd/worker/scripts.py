@@ -26,6 +26,7 @@ class Script:
         self.argv, self.cwd = arguments_of(self.command), Path(BUILD, self.command.cwd)
         self.last: Trial | None = None
         self.seen: dict[str, list[float]] = {}  # each run's metrics and peak memory
+        self.most_memory = 0  # of the runs whose peak is not known
 
     def __call__(self) -> Any:
         """An untimed run, for its outputs."""
@@ -66,6 +67,8 @@ class Script:
             self.seen.setdefault(name, []).append(reading.metric(field))
         if ran.peak and self.timed:
             self.seen.setdefault("peak_memory", []).append(ran.peak)
+        elif not ran.peak:
+            self.most_memory = max(self.most_memory, ran.most)
         return Trial(median(samples or [ran.seconds]), samples, stages, reading.output(command.outputs))
 
     def _clear_files(self) -> None:

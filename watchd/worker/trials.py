@@ -16,7 +16,8 @@ from watchd.worker.waiting import complete
 
 # A longer call is not made once more just to start its clock.
 LONG_CALL = 0.5
-MOST_STRAYS = 2
+# A nondeterministic variant strays at every look, so room for a few would fill with harmless ones.
+FEWEST_STRAYS, MOST_STRAYS, STRAY_BYTES = 2, 64, 4 << 20
 MOST_SINGLES = 200
 
 
@@ -31,12 +32,14 @@ class Trials:
         self.stages: dict[str, list[float]] = {}
         self.figures: dict[str, float] = {}
         self.strays: list[dict[str, Any]] = []
+        self.room = MOST_STRAYS  # with a place kept for the round's last output
+        self.inputs: str | None = None  # this placement's fingerprint, once it was needed
         self.bound: Bound | None = None
         self.clock: Clock | None = None
 
     def begin(self, bound: Bound, calls: int, warm_calls: int, level: float) -> None:
         """Gets a fresh placement ready for trials. The process's first also gives first-call time and peak memory."""
-        self.bound = bound
+        self.bound, self.inputs = bound, None
         if bound.script:  # each of its calls is a process's first, so there is nothing to warm
             self.clock = bound.clock()
             return
@@ -44,11 +47,12 @@ class Trials:
         output, seconds = bound.first_call()
         if first := "first_call" not in self.figures:
             self.figures["first_call"] = prepared + seconds
-            self._look_at(output)
+            self._look_at(output, False)
+        on_device = first and bound.on_device(output)
         del output
         if first:
             call = bound.work.fresh()  # before the meter starts: our copy of the inputs is not its memory
-            peak = memory.peak_meter()
+            peak = memory.peak_meter(on_device)
             complete(call())
             if (used := peak()) is not None:
                 self.figures["peak_memory"] = used
@@ -76,7 +80,7 @@ class Trials:
         for stage, seconds in trial.stages.items():
             self.stages.setdefault(stage, []).append(seconds)
         if look or last or self.bound.script:
-            self._look_at(trial.output)
+            self._look_at(trial.output, last)
         if last:
             self.figures |= self.bound.metrics(trial.output, _median(self.seconds))
 
@@ -87,18 +91,21 @@ class Trials:
         figures = self.figures | {f"stage:{stage}": _median(times) for stage, times in self.stages.items()}
         if self.means:
             figures["mean"] = sum(self.means) / len(self.means)
-        side = {"trials": self.seconds, "figures": finite(figures), "singles": self.singles}
+        most = self.bound.script.most_memory if self.bound and self.bound.script else 0
+        side = {"trials": self.seconds, "figures": finite(figures), "singles": self.singles, "most_memory": most}
         prompt = self.unwarmed <= warmup.LEVEL * _median(self.seconds)
         return {"side": side, "strays": self.strays, "prompt": prompt}
 
-    def _look_at(self, output: Any) -> None:
+    def _look_at(self, output: Any, last: bool) -> None:
         assert self.bound
-        if not self.watch or len(self.strays) >= MOST_STRAYS:
+        if not self.watch or (len(self.strays) >= self.room - 1 and not last):
             return
         seen = capture(output)
         if (seen and seen["digest"]) != self.expect:
-            kept, inputs = capture(output, self.blobs), fingerprint(self.bound.placement.inputs)
-            self.strays.append({"output": kept, "complaint": self.bound.complaint(output), "inputs": inputs})
+            size = sum(array["size"] for array in seen["arrays"]) if seen else 0
+            self.room = max(FEWEST_STRAYS, min(MOST_STRAYS, STRAY_BYTES // (size + 1)))
+            kept, self.inputs = capture(output, self.blobs), self.inputs or fingerprint(self.bound.placement.inputs)
+            self.strays.append({"output": kept, "complaint": self.bound.complaint(output), "inputs": self.inputs})
 
 
 def _time_preempted() -> float:
