@@ -122,6 +122,22 @@ def test_a_machine_takes_the_studies_that_match_its_patterns(project):
     assert "its `studies` name z*, which the source does not have" in run.err
     assert measured(run_here(project, "*2")) == ["k2"]
     assert "not among the `studies` of here" in project.watchd("trigger", "o*", expect=2).err
+    for command in ("trigger", "list", "calibrate"):
+        assert "among the `studies` of here: other" in project.watchd(command, "*ther", expect=2).err
+    assert "the source has none of z*" in project.watchd("doctor").out
+    project.edit("watchd.toml", "k*", "k1")
+    assert run_here(project).results[-1].reason.endswith("not among this machine's `studies`")
+
+
+def test_compare_misses_no_deleted_study_that_the_machine_takes(project):
+    for name in ("k1", "k2", "other", "elsewhere"):
+        project.write(f"studies/{name}.py", constant_study(1))
+    project.write("watchd.toml", 'machine = [{name = "here", kind = "local", studies = ["k*"]}]')
+    project.commit()
+    for name in ("k2", "elsewhere"):
+        (project.root / f"studies/{name}.py").unlink()
+    report = pairing.compare(opened(project).machine(None), QUIET, Options(Selection()), "HEAD", None)
+    assert [(result.cell.study, result.vanished) for result in report.results] == [("k1", False), ("k2", True)]
 
 
 def test_two_patterns_overlap_if_some_name_matches_both():

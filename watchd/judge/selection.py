@@ -52,11 +52,11 @@ def all_cells(study: str, description: Description) -> frozenset[str]:
     return frozenset(cell.id for cell in cells_of(study, description, list(description.profiles)))
 
 
-def vanished(job: Job, study: str, present: frozenset[str]) -> list[Result]:
+def vanished(job: Job, study: str, present: frozenset[str], *, untaken: bool = False) -> list[Result]:
+    """`untaken`: the study is still there, but does not go to this machine."""
+    why = "its study is not among this machine's `studies`" if untaken else "is no longer in the studies"
     return [
-        Result(
-            golden.cell, "skipped", "it has a golden, but is no longer in the studies", vanished=True, golden=golden.id
-        )
+        Result(golden.cell, "skipped", f"it has a golden, but {why}", vanished=True, golden=golden.id)
         for golden in job.goldens
         if golden.cell.study == study
         and golden.cell.id not in present | job.gone

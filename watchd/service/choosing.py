@@ -43,6 +43,13 @@ def refuse_idle(project: Project, source: Source, asked: Sequence[str], also: Se
         raise BadInput(f"every study chosen is on demand, and runs only when it is named: {', '.join(sorted(wanted))}")
 
 
+def refuse_untaken(machines: Sequence[Project], studies: Sequence[str]) -> None:
+    """Until the source is known, two patterns can only be seen to overlap in theory."""
+    if studies and not any(one.entry is None or one.entry.takes(studies) for one in machines):
+        names = ", ".join(one.machine_name for one in machines)
+        raise BadInput(f"no study chosen is among the `studies` of {names}: {', '.join(studies)}")
+
+
 def narrowed(project: Project, job: Job) -> Job:
     """With names for its patterns, and without the studies on demand that it does not name, or their goldens."""
     asked, present = job.options.selection.studies, studies_of(project.blobs, job.candidate)

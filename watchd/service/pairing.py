@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.measure.bench import Bench
-from watchd.measure.sources import freeze, freeze_folder
+from watchd.measure.sources import freeze, freeze_folder, studies_of
 from watchd.project import Project
 from watchd.records.builds import Machine, Source
 from watchd.records.evidence import Description, Trouble
@@ -31,6 +31,8 @@ def list_studies(project: Project, control: Control, studies: tuple[str, ...]) -
 def _studies(project: Project, source: Source, asked: tuple[str, ...]) -> tuple[str, ...]:
     """Those asked for by name, and those of the rest that the machine takes."""
     found = choosing.studies_matching(project, source, asked)
+    if not set(asked) & set(found):
+        choosing.refuse_untaken([project], found)
     return tuple(study for study in found if study in asked or project.entry is None or project.entry.takes([study]))
 
 
@@ -53,8 +55,9 @@ def _pair(bench: Bench, options: Options, origin: str, candidate: Source, rival:
     studies = _studies(project, candidate, options.selection.studies)
     choosing.refuse_idle(project, candidate, options.selection.studies)
     job = choosing.narrowed(project, Job(options, studies, candidate, rival=rival, exhaust=origin == "calibrate"))
-    if project.entry and project.entry.studies:  # or the rival's other studies would count as dropped
-        job = replace(job, options=replace(options, selection=replace(options.selection, studies=studies)))
+    if entry := project.entry:  # or the rival's studies for other machines would count as dropped
+        others = {study for study in studies_of(project.blobs, rival) if not entry.takes([study])}
+        job = replace(job, unnamed=job.unnamed | others.difference(studies))
     machine, remote = Machine(project.machine_name, {}, {}), not project.measures_here
     run = Run(bench.logs.name, now(), machine, options.profile, origin, "finished", remote=remote)
     reports: list[StudyReport] = []

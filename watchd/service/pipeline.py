@@ -146,6 +146,8 @@ def _measure(
         with_goldens = [golden.cell.study for attempt in attempts for golden in attempt.goldens]
         studies = choosing.studies_matching(project, source, selection.studies, with_goldens)
         choosing.refuse_idle(project, source, selection.studies, with_goldens)
+        if selection.studies:
+            choosing.refuse_untaken([attempt.project for attempt in attempts], studies)
     except (Exception, Stopped) as error:
         for attempt in attempts:
             attempt.run, attempt.error = replace(attempt.run, side=side), error
