@@ -15,7 +15,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from watchd.errors import unknown
-from watchd.patterns import overlap
+from watchd.patterns import expanded, overlap
 from watchd.records.alerts import HEARTBEAT, Severity
 from watchd.records.builds import digest_of
 
@@ -137,6 +137,10 @@ class MachineSettings:
     def takes(self, studies: Collection[str]) -> bool:
         """Whether any of these studies may go to it. They may be patterns, and no names stand for all."""
         return not (self.studies and studies) or any(starmap(overlap, product(studies, self.studies)))
+
+    def strays(self, known: Collection[str]) -> list[str]:
+        """Those of its `studies` that match none of these."""
+        return [name for name in expanded(self.studies, known) if name not in known]
 
 
 @dataclass(frozen=True)

@@ -172,7 +172,7 @@ def _fp8_kernel(
     scales += (group * N + first) // 32 * (K // 32)
     total = tl.zeros((BLOCK_N, ROWS), tl.float32)
     for start in range(0, HALF, PAIRS):
-        if HOPPER:  # Triton 3.6 does not wait for the last step's second dot, which may still be reading `high`
+        if HOPPER:  # Triton 3.6 does not wait for the previous step's second dot, which may still read `high`
             tl.inline_asm_elementwise("wgmma.wait_group.sync.aligned 0;", "=r", [], tl.int32, is_pure=False, pack=1)
         k = start + tl.arange(0, PAIRS)
         inside = (k < HALF) | (HALF % PAIRS == 0)

@@ -151,8 +151,8 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
     def departures(expected: Capture, actual: Capture) -> list[Difference]:
         if check.rules.deterministic or not expected.output or not actual.output:
             return _bitwise(expected.output, actual.output, read)
-        theirs, ours = ((one.structure, [a.dtype for a in one.arrays]) for one in (expected.output, actual.output))
-        if theirs != ours:
+        was, now = ((one.structure, [a.dtype for a in one.arrays]) for one in (expected.output, actual.output))
+        if was != now:
             return _bitwise(expected.output, actual.output, read)
         return _failures(compare(expected.output, actual.output, read, check.rules))
 

@@ -46,9 +46,9 @@ def run_job(bench: Bench, job: Job, machine: Machine, done: Sequence[str] = ()) 
     for study in job.studies:
         if study not in done:
             yield measure_study(bench, job, study, build(job.candidate), build, machine)
+    present = studies_of(bench.project.blobs, job.candidate)
     for study in sorted({golden.cell.study for golden in job.goldens} - {*job.studies, *done}):
-        untaken = study in studies_of(bench.project.blobs, job.candidate)
-        if gone := vanished(job, study, frozenset(), untaken=untaken):
+        if gone := vanished(job, study, frozenset(), untaken=study in present):
             yield StudyReport(study, tuple(gone))
     for study in studies_of(bench.project.blobs, job.rival) if job.rival else ():
         if study not in (*job.studies, *job.unnamed) and not job.options.selection.studies:

@@ -14,7 +14,6 @@ from watchd.measure.bench import Bench
 from watchd.measure.environment import this_machine
 from watchd.measure.gpu import find_gpu
 from watchd.measure.processes import Log
-from watchd.patterns import expanded
 from watchd.project import Project
 from watchd.records.builds import Machine, Source
 from watchd.records.jobs import Job, Request
@@ -78,8 +77,7 @@ class Attempt:
     def _choose(self, bench: Bench, studies: Sequence[str]) -> None:
         entry, asked = self.project.entry, self.request.options.selection.studies
         self.studies = tuple(study for study in studies if entry is None or entry.takes([study]))
-        named = expanded(entry.studies, studies) if entry else ()
-        if entry and not asked and (strays := ", ".join(name for name in named if name not in studies)):
+        if entry and not asked and (strays := ", ".join(entry.strays(studies))):
             if not self.studies and not self.goldens:
                 raise BadInput(f"machine {entry.name} has nothing to measure: the source has none of {strays}")
             bench.say(f"its `studies` name {strays}, which the source does not have")

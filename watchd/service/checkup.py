@@ -7,7 +7,6 @@ from functools import partial
 from watchd.errors import BadInput, Failure
 from watchd.files import remove
 from watchd.measure.doctor import Diagnosis, examine
-from watchd.patterns import expanded
 from watchd.project import Project
 from watchd.service.benches import open_bench
 from watchd.service.control import Control, new_id
@@ -59,7 +58,7 @@ def _of_settings(project: Project) -> Iterator[Diagnosis]:
             if not any(entry.takes([study]) for entry in settings.machine):
                 yield Diagnosis(f"a machine for {study}", "missing", "it is in no [[machine]] entry's `studies`")
         for entry in settings.machine:
-            if strays := ", ".join(name for name in expanded(entry.studies, studies) if name not in studies):
+            if strays := ", ".join(entry.strays(studies)):
                 yield Diagnosis(f"the studies of {entry.name}", "missing", f"the source has none of {strays}")
     elif any(webhook.studies for webhook in settings.webhook):
         with open_store(project) as store:  # only a run sees the studies of a source that lies elsewhere
