@@ -45,7 +45,7 @@ FAULTS = {
 
 def swiglu(root: Path) -> None:
     watchd(root, "init", "--example", "swiglu")
-    kernel = root / "kernels" / "swiglu.py"
+    kernel = root / "kernels" / "swiglu" / "matmuls.py"
     original = kernel.read_text()
     _show(root, "first run", "--budget", 30)
     kernel.write_text(original + "\n# A harmless edit, so that the candidate is another build.\n")

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernels.arithmetic import Size, Weights, random_weights
-from kernels.arithmetic_decoding import Decoded, score
-from kernels.arithmetic_problems import encode, problems
+from kernels.arithmetic.decoding import Decoded, score
+from kernels.arithmetic.model import Size, Weights, random_weights
+from kernels.arithmetic.problems import encode, problems
 
 SIZES = {
     "tiny": Size(layers=1, width=48, heads=3, mlp=192),  # the time to compile goes by layers

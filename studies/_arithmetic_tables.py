@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kernels.arithmetic_costs import decoding_operations
+from kernels.arithmetic.costs import decoding_operations
 from studies._arithmetic import SIZES
 
 Rows = Iterator[dict[str, Any]]

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import psutil
 
-from kernels.arithmetic import Weights, quantise
-from kernels.arithmetic_costs import cache_bytes
-from kernels.arithmetic_decoding import Decoded, jit_full, jit_step, kv_cache
+from kernels.arithmetic.costs import cache_bytes
+from kernels.arithmetic.decoding import Decoded, jit_full, jit_step, kv_cache
+from kernels.arithmetic.model import Weights, quantise
 from studies import _arithmetic_tables as tables
 from studies._arithmetic import DTYPES, REPEATABLE, SIZES, exact_logits, host_inputs, placed, threshold, verify
 from watchd import Skip, Study

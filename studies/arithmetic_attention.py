@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernels.arithmetic_costs import attention_operations
-from kernels.arithmetic_decoding import attend_all, attend_last
+from kernels.arithmetic.costs import attention_operations
+from kernels.arithmetic.decoding import attend_all, attend_last
 from studies._arithmetic import REPEATABLE, SIZES, placed, threshold
 from watchd import Study
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from kernels.arithmetic_decoding import begin, growing, jit_full, jit_step, kv_cache
-from kernels.arithmetic_problems import GENERATED
+from kernels.arithmetic.decoding import begin, growing, jit_full, jit_step, kv_cache
+from kernels.arithmetic.problems import GENERATED
 from studies._arithmetic import REPEATABLE, host_inputs, placed, threshold, verify_fp32
 from watchd import Study
 

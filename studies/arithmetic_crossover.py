@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from kernels.arithmetic_decoding import Decoded, kv_cache
+from kernels.arithmetic.decoding import Decoded, kv_cache
 from studies._arithmetic import REPEATABLE, host_inputs, placed, threshold, verify_fp32
 from watchd import Study
 

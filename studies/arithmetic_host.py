@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 
-from kernels.arithmetic import Weights
-from kernels.arithmetic_decoding import jit_full, jit_step
-from kernels.arithmetic_problems import GENERATED
+from kernels.arithmetic.decoding import jit_full, jit_step
+from kernels.arithmetic.model import Weights
+from kernels.arithmetic.problems import GENERATED
 from studies._arithmetic import REPEATABLE, host_inputs, placed, threshold, verify_fp32
 from watchd import Study
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kernels import arithmetic_serving as serving
-from kernels.arithmetic_serving import Request, Tally
+from kernels.arithmetic import serving
+from kernels.arithmetic.serving import Request, Tally
 from watchd import Study
 
 Policy = Callable[[list[Request]], Tally]

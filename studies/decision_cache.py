@@ -6,8 +6,8 @@ from typing import Any
 
 import mlx.core as mx
 
-from kernels.decision import Question, branch, prefill, random_prefix, random_question, uncached
-from kernels.decision_model import Cache, Config, Model, random_model
+from kernels.decision.model import Cache, Config, Model, random_model
+from kernels.decision.questions import Question, branch, prefill, random_prefix, random_question, uncached
 from watchd import Skip, Study
 
 SIZES = {  # layers, of which sharing, width, query heads, KV heads, head size, MLP width, vocabulary, group

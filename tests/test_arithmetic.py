@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from kernels import arithmetic_serving as serving
-from kernels.arithmetic_problems import ALPHABET, encode, problems
-from kernels.arithmetic_serving import Request
+from kernels.arithmetic import serving
+from kernels.arithmetic.problems import ALPHABET, encode, problems
+from kernels.arithmetic.serving import Request
 from tests.support import needs
 
 with_jax = needs("jax")
@@ -38,7 +38,7 @@ def float64_logits(weights, tokens):
 @pytest.fixture(scope="module")
 def model():
     """No two sizes are equal, so a swapped axis can't pass. With the tokens and logits of decoding in float64."""
-    from kernels.arithmetic import Size, random_weights
+    from kernels.arithmetic.model import Size, random_weights
 
     size, prompts = Size(layers=2, width=35, heads=5, mlp=52), [encode(problem) for problem in problems(4)]
     weights, sequences, logits = random_weights(size, seed=1), [list(prompt) for prompt in prompts], []
@@ -52,17 +52,17 @@ def model():
 @with_jax
 @pytest.mark.parametrize(("name", "steps"), [("jit_step", 19), ("jit_full", 19), ("kv_cache", 19), ("growing", 2)])
 def test_decoders_match_float64(model, name, steps):
-    from kernels import arithmetic_decoding
+    from kernels.arithmetic import decoding
 
     _, weights, prompts, tokens, logits = model
-    output = getattr(arithmetic_decoding, name)(weights, prompts, steps)
+    output = getattr(decoding, name)(weights, prompts, steps)
     np.testing.assert_array_equal(output["tokens"], tokens[:, :steps])
     np.testing.assert_allclose(output["logits"], logits[:, :steps], rtol=0, atol=1e-5)
 
 
 @with_jax
 def test_cached_matches_uncached_on_tokens_that_vary(model):
-    from kernels.arithmetic_decoding import kv_cache, score
+    from kernels.arithmetic.decoding import kv_cache, score
 
     _, weights, prompts, _, _ = model
     cached = kv_cache(weights, prompts, 19)
@@ -78,8 +78,8 @@ def test_cached_matches_uncached_on_tokens_that_vary(model):
 def test_int8_is_the_model_with_each_weight_rounded_to_half_a_step(model):
     import jax
 
-    from kernels.arithmetic import MATRICES, quantise
-    from kernels.arithmetic_decoding import kv_cache
+    from kernels.arithmetic.decoding import kv_cache
+    from kernels.arithmetic.model import MATRICES, quantise
 
     _, weights, prompts, _, _ = model
     packed, layers = quantise(jax.device_put(weights)), []
@@ -97,7 +97,7 @@ def test_int8_is_the_model_with_each_weight_rounded_to_half_a_step(model):
 
 @with_jax
 def test_what_a_gpu_is_given_has_no_tf32_and_no_scatter(model):
-    from kernels.arithmetic_decoding import jit_full, kv_cache
+    from kernels.arithmetic.decoding import jit_full, kv_cache
 
     _, weights, prompts, _, _ = model
     for decoder in (jit_full, kv_cache):
@@ -112,9 +112,9 @@ def test_what_a_gpu_is_given_has_no_tf32_and_no_scatter(model):
 def test_costs_match_the_traced_program(model):
     import jax
 
-    from kernels.arithmetic import Size, empty_cache, random_weights
-    from kernels.arithmetic_costs import cache_bytes, decoding_operations
-    from kernels.arithmetic_decoding import jit_full, kv_cache
+    from kernels.arithmetic.costs import cache_bytes, decoding_operations
+    from kernels.arithmetic.decoding import jit_full, kv_cache
+    from kernels.arithmetic.model import Size, empty_cache, random_weights
 
     def operations(jaxpr):
         total = 0

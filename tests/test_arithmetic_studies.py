@@ -36,8 +36,10 @@ def test_watchd_names_faults_planted_in_the_shipped_code(project):
     assert {figure["name"]: figure["value"] for figure in first["figures"]}["token_agreement"] > 0.95
 
     # Both variants get the narrower sums, but only one has a cache.
-    project.edit("kernels/arithmetic.py", "ACCUMULATE = jnp.float32", "ACCUMULATE = jnp.float16")
-    project.edit("kernels/arithmetic.py", "[1], v, start, axis=2)", "[1], v, start - (tokens.shape[1] == 1), axis=2)")
+    project.edit("kernels/arithmetic/model.py", "ACCUMULATE = jnp.float32", "ACCUMULATE = jnp.float16")
+    project.edit(
+        "kernels/arithmetic/model.py", "[1], v, start, axis=2)", "[1], v, start - (tokens.shape[1] == 1), axis=2)"
+    )
     second = run(1)
     uncached, cached = (second.cell(name)["outputs"] for name in ("jit_step", "kv_cache"))
     assert (uncached["verdict"], uncached["cause"]) == ("changed", "code")
@@ -49,7 +51,7 @@ def test_the_check_refuses_small_faults_and_other_tokens():
     import jax
     import numpy as np
 
-    from kernels.arithmetic_decoding import kv_cache
+    from kernels.arithmetic.decoding import kv_cache
     from studies._arithmetic import host_inputs, placed, verify
 
     weights, prompts = placed(host_inputs("small", 1))

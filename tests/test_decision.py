@@ -19,8 +19,8 @@ def awkward(embedded, lengths=(7, 3, 9, 1), sharing=3):
     """A model with two KV heads, a prefix, and questions of unequal lengths."""
     import mlx.core as mx
 
-    from kernels.decision import random_prefix, random_question
-    from kernels.decision_model import Config, random_model
+    from kernels.decision.model import Config, random_model
+    from kernels.decision.questions import random_prefix, random_question
 
     mx.random.seed(1)
     config = Config(5, sharing, 64, 4, 2, 8, 96, 301, 32)
@@ -30,7 +30,7 @@ def awkward(embedded, lengths=(7, 3, 9, 1), sharing=3):
 
 
 def answered(model, cache, questions, trim):
-    from kernels.decision import branch
+    from kernels.decision.questions import branch
 
     return {
         name: np.array(value) for name, value in dict(branch(model, cache, questions, trim=trim))["extract"].items()
@@ -87,7 +87,7 @@ def float64_logits(model, prefix, question):
 @pytest.mark.parametrize("trim", [False, True])
 @pytest.mark.parametrize("embedded", [False, True])
 def test_branches_match_float64(embedded, trim):
-    from kernels.decision import branch, prefill
+    from kernels.decision.questions import branch, prefill
 
     model, prefix, questions = awkward(embedded, lengths=(7, 5, 9, 6))
     stages = dict(branch(model, prefill(model, prefix), questions, trim=trim))
@@ -108,7 +108,7 @@ def test_branches_match_float64(embedded, trim):
     ("embedded", "lengths", "sharing"), [(False, (7, 3, 9, 1), 3), (True, (4, 4, 4, 4), 4), (True, (8, 6, 8, 8), 0)]
 )
 def test_branches_match_uncached_passes_in_any_order_and_leave_the_cache_alone(embedded, lengths, sharing, trim):
-    from kernels.decision import prefill, uncached
+    from kernels.decision.questions import prefill, uncached
 
     model, prefix, questions = awkward(embedded, lengths, sharing)
     cache = prefill(model, prefix)
@@ -126,7 +126,7 @@ def test_branches_match_uncached_passes_in_any_order_and_leave_the_cache_alone(e
 
 
 def test_a_fork_is_a_copy():
-    from kernels.decision import fork, prefill
+    from kernels.decision.questions import fork, prefill
 
     model, prefix, _ = awkward(False)
     cache = prefill(model, prefix)
@@ -139,8 +139,8 @@ def test_a_fork_is_a_copy():
 @pytest.mark.parametrize(("prefix", "length"), [("text", 50), ("embeddings", 431)])
 def test_the_full_profile_has_the_published_shapes(prefix, length):
     """MLX is lazy, so this builds the graph and computes none of it."""
-    from kernels.decision import random_prefix, random_question
-    from kernels.decision_model import random_model
+    from kernels.decision.model import random_model
+    from kernels.decision.questions import random_prefix, random_question
 
     study = runpy.run_path(REPO / STUDY)
     config, small = study["SIZES"]["full"], study["SIZES"]["small"]
@@ -179,14 +179,14 @@ def figures(cell):
     ("file", "old", "new", "wrong"),
     [
         # Both variants alike, so they still agree with each other.
-        ("decision_model.py", "past[0][0].shape[2] if", "past[0][0].shape[2] - 1 if", {"full", "trimmed"}),
-        ("decision_model.py", "offset + x.shape[1] - window", "offset + max(0, x.shape[1] - window - 1)", {"trimmed"}),
+        ("model.py", "past[0][0].shape[2] if", "past[0][0].shape[2] - 1 if", {"full", "trimmed"}),
+        ("model.py", "offset + x.shape[1] - window", "offset + max(0, x.shape[1] - window - 1)", {"trimmed"}),
     ],
 )
 def test_an_off_by_one_is_wrong_even_with_no_golden(project, file, old, new, wrong):
     project.watchd("init", "--example", "decision_cache", expect=0)
     project.edit(STUDY, "study = Study(", "study = Study(timed=False,")
-    project.edit(f"kernels/{file}", old, new)
+    project.edit(f"kernels/decision/{file}", old, new)
     results = project.trigger("--case", "prefix=text", expect=1).json["results"]
     assert {cell["variant"] for cell in results if cell["outputs"]["verdict"] == "wrong"} == wrong
     assert all(cell["became_golden"] == (cell["variant"] not in wrong) for cell in results)
@@ -207,7 +207,7 @@ def test_the_study_reports_its_figures_and_names_the_stage_with_extra_work(proje
 
     # The same bits, from the last of many projections.
     work = "    logits = vocab_projection(model, hidden[mx.arange(len(questions)), last])  # (B, V)\n"
-    project.edit("kernels/decision.py", work, f"    for _ in range(10):\n    {work}        mx.eval(logits)\n")
+    project.edit("kernels/decision/questions.py", work, f"    for _ in range(10):\n    {work}        mx.eval(logits)\n")
     run = project.trigger("--case", "prefix=text", "--variant", "trimmed", "--budget", "120", expect=1)
     cell = run.cell("trimmed")
     assert (cell["latency"]["verdict"], cell["outputs"]["verdict"]) == ("slower", "exact")

@@ -86,16 +86,16 @@ def test_init_and_trigger_work_with_only_the_stated_dependencies(origin, wheel, 
     project.watchd("init", "--example", "swiglu", python=python, expect=0)
     (result,) = project.trigger("swiglu", python=python, expect=3).json["results"]
     assert result["status"] == "skipped" and 'watchd\'s "torch" extra' in result["reason"]
-    for path in (project.root / "kernels").glob("*.py"):
-        assert path.read_bytes() == (checkout / "kernels" / path.name).read_bytes()
-    assert (project.root / "kernels/swiglu.py").exists()
+    for path in (project.root / "kernels").rglob("*.py"):
+        assert path.read_bytes() == (checkout / path.relative_to(project.root)).read_bytes()
+    assert (project.root / "kernels/swiglu/matmuls.py").exists()
 
 
 def test_init_overwrites_nothing(project):
     project.write("watchd.toml", "# mine")
     project.watchd("init", expect=0)
     assert (project.root / "watchd.toml").read_text() == "# mine"
-    project.write("kernels/swiglu.py", "# mine")
-    assert "kernels/swiglu.py exists" in project.watchd("init", "--example", "swiglu", expect=2).err
+    project.write("kernels/swiglu/matmuls.py", "# mine")
+    assert "kernels/swiglu/matmuls.py exists" in project.watchd("init", "--example", "swiglu", expect=2).err
     assert not (project.root / "studies/swiglu.py").exists()
     assert "did you mean 'swiglu'" in project.watchd("init", "--example", "swigloo", expect=2).err

@@ -73,7 +73,9 @@ def test_the_shipped_study_runs_and_sees_a_change_within_its_tolerance(project):
     assert fused["reference"]["cosine"] > 0.9999
     assert [figure["value"] for figure in fused["figures"] if figure["name"] == "launches"] == [1]
 
-    project.edit("kernels/swiglu.py", "ups * gates * tl.sigmoid(gates)", "ups * gates * tl.sigmoid(gates) * 1.002")
+    project.edit(
+        "kernels/swiglu/matmuls.py", "ups * gates * tl.sigmoid(gates)", "ups * gates * tl.sigmoid(gates) * 1.002"
+    )
     run = project.trigger("--case", "m=8", expect=1)
     assert [run.cell(name)["outputs"]["verdict"] for name in ("torch", "gemm_chain", "fused")] == [
         "exact",

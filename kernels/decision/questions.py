@@ -1,7 +1,7 @@
 """Several questions about one prefix, each answered by a softmax over single-token option codes.
 
 The prefix is prefilled once. Its cache is forked to a row for each question, and one decoder pass over the
-right-padded suffixes answers them all. Shapes are named as in decision_model.py.
+right-padded suffixes answers them all. Shapes are named as in model.py.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from kernels.decision_model import Cache, Config, Model, decoder, embed, vocab_projection
+from kernels.decision.model import Cache, Config, Model, decoder, embed, vocab_projection
 
 PAD = 0
 

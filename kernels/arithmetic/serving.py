@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernels.arithmetic_problems import GENERATED, PROMPT, problems
+from kernels.arithmetic.problems import GENERATED, PROMPT, problems
 
 SLOTS = 8  # requests that decode together
 PAGE = 4  # positions

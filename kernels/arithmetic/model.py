@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernels.arithmetic_problems import ALPHABET, GENERATED, PROMPT
+from kernels.arithmetic.problems import ALPHABET, GENERATED, PROMPT
 
 ACCUMULATE = jnp.float32
 CONTEXT = PROMPT + GENERATED - 1  # the last token is never fed back

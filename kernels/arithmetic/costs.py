@@ -1,7 +1,7 @@
 """What decoding with the arithmetic model costs on paper. A multiply-add is two operations."""
 
-from kernels.arithmetic import CONTEXT, Size
-from kernels.arithmetic_problems import ALPHABET, GENERATED, PROMPT
+from kernels.arithmetic.model import CONTEXT, Size
+from kernels.arithmetic.problems import ALPHABET, GENERATED, PROMPT
 
 # The (queries, keys) of each forward pass.
 PASSES = {

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernels.arithmetic import CONTEXT, Cache, Weights, attend, empty_cache, transform, unembed
-from kernels.arithmetic_problems import ALPHABET, GENERATED
+from kernels.arithmetic.model import CONTEXT, Cache, Weights, attend, empty_cache, transform, unembed
+from kernels.arithmetic.problems import ALPHABET, GENERATED
 
 Decoded = dict[str, jax.Array]
 

@@ -1,0 +1,1 @@
+"""Several questions about one prefix in MLX: a decoder, and answers that branch from its cache."""
