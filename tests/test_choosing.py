@@ -11,7 +11,7 @@ from watchd.patterns import expanded, matcher, overlap
 from watchd.records.builds import Selection
 from watchd.records.jobs import Options
 from watchd.report.headline import headline
-from watchd.service import baselines, exchange, pairing
+from watchd.service import baselines, exporting, pairing
 from watchd.service.control import Control
 from watchd.service.machines.dispatch import machines_for
 
@@ -88,7 +88,7 @@ def test_baseline_commands_take_patterns(project):
         accepted = baselines.promote(here, chosen, run, "me", "").accepted
         assert [golden.cell.study for golden, _ in accepted] == ["k1", "k2"]
         assert len(baselines.roll_back(here, chosen, "me", "")) == 2
-    written, _ = exchange.export(here, ("k*",), project.root / "baselines", False)
+    written, _ = exporting.export(here, ("k*",), project.root / "baselines", False)
     assert [path.stem for path in written] == ["k1", "k2"]
     assert len(baselines.retire(here, Selection(("k1",)), "me", "")) == 1
     assert [golden.cell.study for golden, _ in baselines.promote(here, chosen, None, "me", "").accepted] == ["k2"]

@@ -10,13 +10,13 @@ from tests.scripted import History, new, timed
 from tests.support import Workspace, constant_study, git, opened, run_here, sql
 from watchd.errors import BadInput
 from watchd.records.builds import Cell, Selection
-from watchd.service import baselines, exchange
+from watchd.service import baselines, exchange, exporting
 from watchd.service.control import Control
 from watchd.service.golden_files import read_goldens
 
 
 def export(project, sources=False):
-    written, _ = exchange.export(opened(project), (), project.root / "baselines", sources)
+    written, _ = exporting.export(opened(project), (), project.root / "baselines", sources)
     return {path.name: path.read_bytes() for path in written}
 
 

@@ -238,10 +238,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the goldens as stable text, to review and commit."""
-    from watchd.service import exchange
+    from watchd.service import exporting
 
     opened = open_project(project).narrowed(machine)
-    written, homeless = exchange.export(
+    written, homeless = exporting.export(
         opened, common.selection(studies).studies, folder or opened.root / "baselines", sources
     )
     answer(as_json, {"written": written}, [f"wrote {path}" for path in written])

@@ -1,75 +1,34 @@
-"""Goldens as reviewable text in baselines/, and back into an empty project."""
+"""Exported goldens, back into a project."""
 
-import hashlib
 import secrets
 import zipfile
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from io import BytesIO
 from pathlib import Path
-from urllib.parse import quote
 
 from watchd.errors import BadInput, Failure, unknown
-from watchd.files import children, put_blob, write_atomically
+from watchd.files import children, put_blob
 from watchd.judge.selection import resolved
 from watchd.measure import caches
 from watchd.measure.bench import Bench
 from watchd.measure.sources import freeze, freeze_folder
-from watchd.measure.venvs import read_lock
 from watchd.project import Project
 from watchd.records.builds import Cell, Golden, Selection, Source
 from watchd.records.results import RunReport
 from watchd.service import benches
-from watchd.service.baselines import chosen_goldens, move
+from watchd.service.baselines import move
 from watchd.service.control import Control, new_id, user
-from watchd.service.golden_files import read_goldens, read_locks, write_goldens
+from watchd.service.exporting import archive_of, file_name
+from watchd.service.golden_files import read_goldens, read_locks
 from watchd.service.machines.dispatch import answers_to
 from watchd.service.machines.protocol import Checked, Opened, Rerun
 from watchd.settings import EnvironmentSettings
 from watchd.store.database import open_store
-from watchd.store.goldens import current_goldens, golden_history
+from watchd.store.goldens import current_goldens
 from watchd.store.runs import add_build
 from watchd.store.spool import Entry
-
-ARCHIVES = "_sources"
-
-
-def _file_name(name: str) -> str:
-    safe = quote(name, safe=" ").replace(".", "%2E")
-    return safe if len(safe) <= 120 else f"{safe[:100]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-
-
-def export(
-    project: Project, studies: tuple[str, ...], folder: Path, with_sources: bool
-) -> tuple[list[Path], list[Source]]:
-    """The files written, and the sources that no commit can give back and that were not archived."""
-    with open_store(project) as store:
-        goldens = chosen_goldens(store, Selection(studies))
-        sources = list({golden.build.source.digest: golden.build.source for golden in goldens}.values())
-        locked = {lock: golden.build.source for golden in goldens if (lock := golden.build.source.lock)}
-        store.fetch_blobs(locked)
-        locks = {digest: read_lock(project, source) for digest, source in locked.items()}
-        known = {(golden.machine.name, golden.cell.study) for golden in golden_history(store)}
-        if with_sources:
-            benches.fetch_sources(store, sources)
-    if not goldens:
-        raise BadInput("there is no golden to export; `watchd trigger` records the first")
-    written = []
-    for machine in sorted({golden.machine.name for golden in goldens}):
-        home, own = folder / _file_name(machine), [golden for golden in goldens if golden.machine.name == machine]
-        for study in sorted({golden.cell.study for golden in own}):
-            written.append(path := home / f"{_file_name(study)}.json")
-            write_atomically(path, write_goldens([golden for golden in own if golden.cell.study == study], locks))
-        # Only of studies that were retired here. A file of one that never ran here may be its goldens' only copy.
-        files = {home / f"{_file_name(study)}.json" for name, study in known if name == machine and not studies}
-        for retired in files - set(written):
-            retired.unlink(missing_ok=True)
-    for source in sources if with_sources else ():
-        written.append(path := _archive(folder, source))
-        write_atomically(path, _zipped(project, source))
-    return written, [s for s in sources if (s.commit is None or s.dirty) and not _archive(folder, s).exists()]
 
 
 def passed_over(report: RunReport, folder: Path) -> list[Cell]:
@@ -77,23 +36,10 @@ def passed_over(report: RunReport, folder: Path) -> list[Cell]:
     first = [result.cell for result in report.results if result.cell.id in report.accepted and not result.golden]
     exported: set[str] = set()
     for study in {cell.study for cell in first}:
-        for path in folder.glob(f"*/{_file_name(study)}.json"):
+        for path in folder.glob(f"*/{file_name(study)}.json"):
             with suppress(BadInput, OSError):  # `import` says what is wrong with it; a run must not fail over it
                 exported |= {golden.cell.id for golden in read_goldens(path)}
     return [cell for cell in first if cell.id in exported]
-
-
-def _archive(folder: Path, source: Source) -> Path:
-    return folder / ARCHIVES / f"{source.digest[:16]}.zip"
-
-
-def _zipped(project: Project, source: Source) -> bytes:
-    """Blobs by digest, in order and with no dates, so that equal sources give equal archives."""
-    buffer = BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for digest in sorted(caches.source_blobs(project, replace(source, lock=None))):
-            archive.writestr(zipfile.ZipInfo(digest), (project.blobs / digest).read_bytes(), zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
 
 
 @dataclass(frozen=True)
@@ -142,7 +88,7 @@ def _home(project: Project, folder: Path, machine: str | None) -> Path:
     homes = {path.name: path for path in children(folder) if any(path.glob("*.json"))}
     if not homes:
         raise BadInput(f"{folder} holds no exported goldens; `watchd baseline export` writes them")
-    if (name := _file_name(machine or project.machine_name)) in homes:
+    if (name := file_name(machine or project.machine_name)) in homes:
         return homes[name]
     if machine is None and len(homes) == 1:
         return next(iter(homes.values()))
@@ -207,7 +153,7 @@ def _find_source(bench: Bench, folder: Path, source: Source) -> None:
     # Only the files are wanted: the golden has its own lock.
     project = replace(bench.project, settings=replace(bench.project.settings, environment=EnvironmentSettings()))
     bench, source = replace(bench, project=project), replace(source, lock=None)
-    if not (project.blobs / source.digest).exists() and (archive := _archive(folder, source)).exists():
+    if not (project.blobs / source.digest).exists() and (archive := archive_of(folder, source)).exists():
         _unzip(project, archive)
     why = "it was not made from a commit"
     if not (project.blobs / source.digest).exists() and source.commit and not source.dirty:
@@ -223,7 +169,7 @@ def _find_source(bench: Bench, folder: Path, source: Source) -> None:
             f"the source of {source.label} is not here: {why}; export it with `watchd baseline export --sources`"
         )
     if not all((project.blobs / digest).exists() for digest in caches.source_blobs(project, source)):
-        raise Failure(f"{_archive(folder, source)} lacks some of its files")
+        raise Failure(f"{archive_of(folder, source)} lacks some of its files")
 
 
 def _unzip(project: Project, path: Path) -> None:
