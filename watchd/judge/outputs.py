@@ -68,9 +68,16 @@ def _failures(found: Sequence[Difference]) -> list[Difference]:
 
 def _verdict(verdict: OutputVerdict, reason: str | None, found: Sequence[Difference] = ()) -> Outputs:
     counts = [one.differing for one in found if one.differing is not None]
-    ulps = [one.max_ulp for one in found if one.max_ulp is not None]
     return Outputs(
-        verdict, None, sum(counts) if counts else None, max(ulps, default=None), reason, tuple(found[:MOST_DIFFERENCES])
+        verdict,
+        differing=sum(counts) if counts else None,
+        max_ulp=max((one.max_ulp for one in found if one.max_ulp is not None), default=None),
+        reason=reason,
+        differences=tuple(found[:MOST_DIFFERENCES]),
+        count=len(found),
+        max_abs=max((one.max_abs for one in found if one.max_abs is not None), default=None),
+        relative=max((one.relative for one in found if one.relative is not None), default=None),
+        nonfinite=sum(one.nonfinite_actual for one in found),
     )
 
 

@@ -97,8 +97,13 @@ class Outputs:
     differing: int | None = None
     max_ulp: int | None = None
     reason: str | None = None
-    differences: tuple[Difference, ...] = ()
+    differences: tuple[Difference, ...] = ()  # the first few
     like_golden_today: bool = False  # the golden build, run again, gave the candidate's bits
+    # These are over all the outputs that differ, as `differing` and `max_ulp` are.
+    count: int = 0
+    max_abs: float | None = None
+    relative: float | None = None  # the largest
+    nonfinite: int = 0  # the candidate's elements that are NaN or infinite
 
 
 @dataclass(frozen=True)
