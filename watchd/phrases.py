@@ -152,7 +152,18 @@ def positions(found: Difference, width: int = 156) -> str:
     return shorten("; ".join(parts), width)
 
 
+def first_differences(found: Outputs, most: int) -> tuple[list[Difference], str]:
+    """Any change of structure and so many outputs, and words for those that are left."""
+    arrays = [one for one in found.differences if not one.structural]
+    more = max(found.count, len(arrays)) - len(arrays[:most])
+    shown = [one for one in found.differences if one.structural] + arrays[:most]
+    totals = [f"max abs {found.max_abs:.2g}"] if found.max_abs else []
+    totals += [f"{found.nonfinite:,} non-finite"] if found.nonfinite else []
+    overall = f" (in all: {', '.join(totals)})" if totals else ""
+    return shown, f"and {count(more, 'more output')}{overall}" if more else ""
+
+
 def outputs(found: Outputs) -> str:
-    first = difference(found.differences[0], brief=True) if found.differences else None
-    more = f"and {count(len(found.differences) - 1, 'more output')}" if len(found.differences) > 1 else None
-    return "; ".join(filter(None, (found.reason, first, more, found.cause and f"cause: {found.cause}")))
+    shown, more = first_differences(found, 1)
+    parts = (difference(one, brief=True) for one in shown)
+    return "; ".join(filter(None, (found.reason, *parts, more, found.cause and f"cause: {found.cause}")))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from watchd.judge import latency, outputs
 from watchd.judge.causes import drift_since, listed, package_changes
 from watchd.judge.differences import Read
+from watchd.judge.inputs import folded, naming_inputs
 from watchd.judge.series import series_of
 from watchd.records.builds import Build, Capture, Cell, Golden, Machine, Source
 from watchd.records.evidence import Check, Round, Sample, Trouble
@@ -44,7 +45,7 @@ def incomparable(ours: Capture, theirs: Capture | None) -> str | None:
             f"{k} was {theirs.timing[k]!r}, is {ours.timing[k]!r}" for k in keys
         )
     if ours.inputs != theirs.inputs and ours.study != theirs.study:
-        return "an edit to the study changed its inputs"
+        return naming_inputs("an edit to the study changed its inputs", theirs, theirs, ours)
     return None
 
 
@@ -83,7 +84,7 @@ def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, 
     if unverified:
         notes.append("not compared with the reference, which did not run")
     blocked = unverified and isinstance(seen.reference, Trouble) and seen.reference.status != "skipped"
-    capture = None if unsound or blocked or seen.trouble else check.capture
+    capture = None if unsound or blocked or seen.trouble else folded(check.capture)
     result = replace(
         result,
         outputs=verdict,
@@ -101,7 +102,12 @@ def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, 
         return replace(result, status="failed", reason=f"the golden side did not run: {seen.rerun.reason}")
     if unlike:
         return replace(result, status="incomparable", reason=unlike)
-    return _with_figures(result, seen, check, standard)
+    result = _with_figures(result, seen, check, standard)
+    first, gain = verdict and verdict.verdict == "new", result.latency and result.latency.verdict == "faster"
+    unfit = outputs.degenerate(check, reference, read) if first or gain else None
+    if unfit and first:
+        result = replace(result, status="incomparable", reason=f"{unfit}, so it is no golden unless you promote it")
+    return replace(result, degenerate=bool(unfit))
 
 
 def _drift(seen: Evidence, build: Build, machine: Machine) -> list[str]:

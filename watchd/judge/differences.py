@@ -50,6 +50,14 @@ def count_nonfinite(array: Array, read: Read) -> int:
         return sum(int(np.count_nonzero(~np.isfinite(piece))) for piece in pieces)
 
 
+def holds_only(array: Array, test: Callable[[Numbers], Numbers], read: Read) -> bool:
+    """Whether it has numbers, and all pass. It reads no further than the first piece that fails."""
+    if (kind := _dtype(array.dtype)) is None or not array.size or read(array.digest, 0, 0) is None:
+        return False
+    with np.errstate(all="ignore"):
+        return all(test(_piece(array, kind, start, count, read)).all() for start, count in _pieces(array.shape))
+
+
 def _dtype(name: str) -> np.dtype[Any] | None:
     """None for what has no numeric value here, such as dates or packed nibbles: those compare as bytes."""
     if name in TEXT:

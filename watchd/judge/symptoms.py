@@ -43,8 +43,8 @@ def exit_status(report: RunReport, fail_on: Collection[str] = FAILING) -> int:
 
 def earns_promotion(result: Result) -> bool:
     """Faster with the very same bits, no worse in anything else, and with no figure still in doubt."""
-    verdicts = verdicts_of(result)
-    return result.capture is not None and {"faster", "exact"} <= verdicts and not verdicts & {*FAILING, "inconclusive"}
+    verdicts, sound = verdicts_of(result), result.capture is not None and not result.degenerate
+    return sound and {"faster", "exact"} <= verdicts and not verdicts & {*FAILING, "inconclusive"}
 
 
 def symptoms_of(result: Result) -> list[Symptom]:

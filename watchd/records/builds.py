@@ -140,7 +140,10 @@ class Array:
 class Output:
     digest: str
     structure: str
-    arrays: tuple[Array, ...]
+    arrays: tuple[Array, ...] = field(hash=False)  # in the variant's order, which is no part of its bits
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Output) and (self.digest, set(self.arrays)) == (other.digest, set(other.arrays))
 
     @property
     def size(self) -> int:
@@ -157,6 +160,16 @@ class Artefact:
 
 
 @dataclass(frozen=True)
+class Input:
+    """One leaf of a cell's inputs, or a whole argument."""
+
+    path: str  # from the argument's position, such as "0.weight"
+    name: str  # from its parameter, such as "model.weight"
+    form: str  # dtype, shape and layout
+    digest: str
+
+
+@dataclass(frozen=True)
 class Capture:
     """What a cell was given and what it gave: all that a golden keeps besides its build."""
 
@@ -164,6 +177,7 @@ class Capture:
     inputs: str
     timing: dict[str, Scalar]
     output: Output | None
+    given: tuple[Input, ...] = field(default=(), compare=False)  # only to name what differs in `inputs`
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,7 @@ class Check:
     device: bool = False
     artefacts: tuple[Artefact, ...] = ()
     notes: tuple[str, ...] = ()
+    overwritten: tuple[str, ...] = ()  # the inputs that it mutated
 
 
 @dataclass(frozen=True)

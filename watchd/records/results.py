@@ -88,6 +88,9 @@ class Difference:
     nonfinite_actual: int = 0
     argmax_moved: bool | None = None
     zeros_pass: bool = False
+    structural: bool = False  # it is about the nesting and keys, and no one output
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,7 @@ class Result:
     artefacts: tuple[Artefact, ...] = ()
     drift: tuple[str, ...] = ()  # how the environment differs from the golden's, such as "numpy 2.3.0 → 2.4.6"
     unverified: bool = False  # the reference that it is held to did not run
+    degenerate: bool = False  # all NaN, or zeros that its reference is not: only a person may make it a golden
 
 
 @dataclass(frozen=True)

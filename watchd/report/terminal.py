@@ -94,13 +94,12 @@ def _findings(report: RunReport) -> list[Text]:
 def _differences(outputs: Outputs) -> list[Text]:
     why = "; ".join(filter(None, (outputs.reason, outputs.cause and f"cause: {outputs.cause}")))
     lines = [line(f"    {why}")] if why else []
-    for difference in outputs.differences[:MOST_DIFFERENCES]:
+    shown, more = phrases.first_differences(outputs, MOST_DIFFERENCES)
+    for difference in shown:
         text = phrases.printable(phrases.difference(difference))
         lines += map(line, textwrap.wrap(text, LONGEST_DIFFERENCE, initial_indent=" " * 4, subsequent_indent=" " * 6))
         lines += [line(f"    {phrases.positions(difference)}", "dim")] if difference.first else []
-    if (more := len(outputs.differences) - MOST_DIFFERENCES) > 0:
-        lines.append(line(f"    and {phrases.count(more, 'more output')}"))
-    return lines
+    return lines + [line(f"    {more}")] * bool(more)
 
 
 def _study(study: StudyReport, verbose: bool) -> list[Text]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -10,10 +12,10 @@ from typing import Any
 from watchd.study import Variant
 from watchd.worker import adapters, memory, warmup
 from watchd.worker.faults import Refusal
-from watchd.worker.inputs import changed, state_of
+from watchd.worker.inputs import State, changed, state_of
 from watchd.worker.interpreter import interpreted_launches
 from watchd.worker.loading import as_list, rules_of
-from watchd.worker.outputs import arrays_in, capture, fingerprint
+from watchd.worker.outputs import arrays_in, capture, flatten, own_order
 from watchd.worker.placement import Bound, Placement
 from watchd.worker.trials import finite
 
@@ -29,7 +31,7 @@ def check_cell(
     """The fields of a Check record. `garbage` carries the shapes of outputs on to the case's next variant."""
     rules = rules_of(placement.study, variant, placement.case)
     placed = state_of(placement.inputs)
-    inputs = placed.digest
+    inputs, given = placed.digest, _given(placement.inputs, placed, variant)
     start = perf_counter()
     bound = Bound(placement, variant, cleanup)
     setup = placement.seconds + perf_counter() - start
@@ -66,13 +68,15 @@ def check_cell(
         from watchd.worker.cuda import count_launches
 
         launches = count_launches(bound.work)
-    mutated = mutated or changed(bound.arguments, before)
-    mutated = mutated or (before is not placed and changed(placement.inputs, placed))
+    overwritten = [*map(_namer(variant.call), mutated or changed(bound.arguments, before))]
+    if not overwritten and before is not placed:
+        overwritten = [*map(_namer(variant.prepare or variant.call), changed(placement.inputs, placed))]
     return bound, {
-        "capture": {"inputs": inputs, "timing": bound.timing, "output": samples[0]["output"]},
+        "capture": {"inputs": inputs, "timing": bound.timing, "output": samples[0]["output"], "given": given},
         "rules": rules,
         "samples": samples,
-        "mutated": mutated,
+        "mutated": bool(overwritten),
+        "overwritten": [name for name in overwritten if name],
         "tempo": tempo,
         "figures": finite(figures | ({"launches": launches} if launches else {})),
         "interpreted": bool(interpreted),
@@ -84,7 +88,8 @@ def check_command(
     placement: Placement, variant: Variant, cleanup: ExitStack, blobs: Path, checkout: str, deep: bool
 ) -> tuple[Bound, dict[str, Any]]:
     """The same for a command, of which one run tells all."""
-    rules, inputs = rules_of(placement.study, variant, placement.case), fingerprint(placement.inputs)
+    rules, placed = rules_of(placement.study, variant, placement.case), state_of(placement.inputs)
+    inputs, given = placed.digest, _given(placement.inputs, placed, variant)
     bound = Bound(placement, variant, cleanup)
     assert bound.script
     bound.script.refuse_checkout(checkout)
@@ -100,7 +105,7 @@ def check_command(
     tempo = {"seconds": trial.seconds, "cost": cost + bound.work.pace, "setup": placement.seconds}
     needs = (*as_list(placement.study.needs), *as_list(variant.needs))
     return bound, {
-        "capture": {"inputs": inputs, "timing": bound.timing, "output": samples[0]["output"]},
+        "capture": {"inputs": inputs, "timing": bound.timing, "output": samples[0]["output"], "given": given},
         "rules": rules,
         "samples": samples,
         "tempo": tempo | {"warm_calls": 0, "placeable": False, "command": True} if deep and timed else None,
@@ -111,3 +116,29 @@ def check_command(
 
 def _sample(bound: Bound, output: Any, inputs: str, blobs: Path) -> dict[str, Any]:
     return {"output": capture(output, blobs), "complaint": bound.complaint(output), "inputs": inputs}
+
+
+def _given(inputs: tuple[Any, ...], state: State, variant: Variant) -> list[dict[str, str]]:
+    """The fields of Input records: one for each leaf, and for each argument that has none."""
+    name, places = _namer(variant.prepare or variant.call), own_order(inputs)
+    found = {}
+    for path in sorted(state.leaves, key=lambda path: places.get(path, len(places))):
+        dtype, shape, digest, *layout = state.leaves[path]
+        found[path] = " ".join([f"{dtype}{list(shape) or ''}", *map(str, layout)]), digest[:16]
+    leafy = {path.partition(".")[0] for path in found}
+    found |= {str(i): (flatten(one, strict=False)[0][:80], "") for i, one in enumerate(inputs) if str(i) not in leafy}
+    return [{"path": path, "name": name(path), "form": form, "digest": mark} for path, (form, mark) in found.items()]
+
+
+def _namer(call: Any) -> Callable[[str], str]:
+    """From a path such as `0.weight` to `model.weight`, by the parameter that takes the argument."""
+    names = {}
+    with suppress(TypeError, ValueError):  # a command, or a builtin with no signature
+        parameters = enumerate(inspect.signature(call).parameters.values())
+        names = {str(place): one.name for place, one in parameters if one.kind < one.VAR_POSITIONAL}
+
+    def name(path: str) -> str:
+        place, dot, rest = path.partition(".")
+        return path and names.get(place, f"argument {place}") + dot + rest
+
+    return name

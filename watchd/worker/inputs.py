@@ -23,15 +23,21 @@ class State(NamedTuple):
     digest: str
     # Arrays inside plain objects. They stay out of the digest, since a shared object may gain some as it is used.
     held: dict[tuple[Any, ...], str]
+    leaves: dict[str, list[Any]]  # by path: dtype, shape, digest, and any layout
 
 
 def state_of(inputs: Any) -> State:
-    return State(fingerprint(inputs), {path: fingerprint(array) for path, array, held in _arrays(inputs) if held})
+    leaves: dict[str, list[Any]] = {}
+    digest = fingerprint(inputs, leaves)
+    return State(digest, {path: fingerprint(array) for path, array, held in _arrays(inputs) if held}, leaves)
 
 
-def changed(inputs: Any, before: State) -> bool:
+def changed(inputs: Any, before: State) -> list[str]:
+    """The paths of what has changed; one empty path where only the nesting has."""
     now = state_of(inputs)
-    return now.digest != before.digest or any(before.held.get(path, mark) != mark for path, mark in now.held.items())
+    paths = [path for path in before.leaves | now.leaves if before.leaves.get(path) != now.leaves.get(path)]
+    paths += [".".join(map(str, path)) for path, mark in now.held.items() if before.held.get(path, mark) != mark]
+    return paths or [""] * (now.digest != before.digest)
 
 
 def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:

@@ -26,14 +26,25 @@ def capture(value: Any, keep_in: Path | None = None) -> dict[str, Any] | None:
     if value is None:
         return None
     structure, leaves = flatten(value, strict=True)
-    arrays = []
+    arrays: list[dict[str, Any]] = []
     for name, leaf in leaves:
         dtype, shape, data = _bits(leaf)
         digest = hashlib.sha256(data).hexdigest()
         arrays.append({"name": name, "dtype": dtype, "shape": shape, "digest": digest, "size": data.nbytes})
         if keep_in is not None:
             keep(keep_in, digest, data)
-    return {"digest": _digest(structure, arrays), "structure": structure, "arrays": arrays}
+    digest = _digest(structure, arrays)
+    if keep_in is not None:
+        places = own_order(value)
+        arrays.sort(key=lambda one: places.get(one["name"], 0))
+    return {"digest": digest, "structure": structure, "arrays": arrays}
+
+
+def own_order(value: Any) -> dict[str, int]:
+    """Each leaf's place as the value has it. Digests sort the keys, so that their order is no change."""
+    leaves: Leaves = []
+    _walk(value, (), leaves, False, set(), sort=False)
+    return {name: place for place, (name, _) in enumerate(leaves)}
 
 
 def keep(blobs: Path, digest: str, data: bytes | memoryview) -> None:
@@ -43,8 +54,8 @@ def keep(blobs: Path, digest: str, data: bytes | memoryview) -> None:
         partial.replace(blobs / digest)
 
 
-def fingerprint(inputs: Any) -> str:
-    """A digest of inputs, with their strides and devices. A plain object counts by its type."""
+def fingerprint(inputs: Any, each: dict[str, list[Any]] | None = None) -> str:
+    """A digest of inputs, with their strides and devices. A plain object counts by its type. `each` gets leaves'."""
     structure, leaves = flatten(inputs, strict=False)
     marks = []
     for _, leaf in leaves:
@@ -54,6 +65,8 @@ def fingerprint(inputs: Any) -> str:
         if adapter and (layout := adapter.layout(leaf)):
             mark.append(layout)
         marks.append(mark)
+    if each is not None:
+        each.update(zip((name for name, _ in leaves), marks, strict=True))
     return _digest(structure, marks)
 
 
@@ -69,7 +82,7 @@ def flatten(value: Any, *, strict: bool) -> tuple[str, Leaves]:
     return _walk(value, (), leaves, strict, set()), leaves
 
 
-def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above: set[int]) -> str:
+def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above: set[int], sort: bool = True) -> str:
     if len(path) > MAX_DEPTH or len(leaves) > MAX_ARRAYS or id(value) in above:
         if strict:
             raise Refusal(f"the output nests deeper than {MAX_DEPTH} or has more than {MAX_ARRAYS:,} parts")
@@ -86,11 +99,11 @@ def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above
         return "[*…]" if isinstance(value, list) else "(*…)"
     if isinstance(value, (list, tuple)):
         inner = above | {id(value)}
-        items = ",".join(_walk(item, (*path, str(i)), leaves, strict, inner) for i, item in enumerate(value))
+        items = ",".join(_walk(item, (*path, str(i)), leaves, strict, inner, sort) for i, item in enumerate(value))
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if (parts := _parts(value, strict)) is not None:
-        inner, keys = above | {id(value)}, sorted(parts, key=_key)
-        items = ",".join(f"{_key(k)}:{_walk(parts[k], (*path, str(k)), leaves, strict, inner)}" for k in keys)
+        inner, keys = above | {id(value)}, sorted(parts, key=_key) if sort else parts
+        items = ",".join(f"{_key(k)}:{_walk(parts[k], (*path, str(k)), leaves, strict, inner, sort)}" for k in keys)
         return f"{{{items}}}"
     if strict:
         raise Refusal(
