@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="List, accept, undo, export and import goldens.")
 MOST_ARRAYS = 10
+MOST_FILES = 50
 NONE_YET = "There is no golden yet; `watchd trigger` records the first."
 Folder = Annotated[Path | None, typer.Option("--folder", metavar="DIR", help="By default baselines/ in the project.")]
 
@@ -232,6 +233,10 @@ def export(
     sources: Annotated[
         bool, typer.Option("--sources", help="Also archive the sources, for commits that may vanish.")
     ] = False,
+    include: Annotated[
+        list[str] | None,
+        typer.Option("--include", metavar="PATTERN", help="Untracked files to archive too; implies --sources."),
+    ] = None,
     folder: Folder = None,
     machine: AnyMachine = None,
     project: ProjectOption = None,
@@ -241,12 +246,24 @@ def export(
     from watchd.service import exporting
 
     opened = open_project(project).narrowed(machine)
-    written, homeless = exporting.export(
-        opened, common.selection(studies).studies, folder or opened.root / "baselines", sources
-    )
-    answer(as_json, {"written": written}, [f"wrote {path}" for path in written])
-    for source in homeless:
-        tell(f"No commit holds the source of {source.label}; add --sources so that it can be imported.")
+    folder, sources = folder or opened.root / "baselines", sources or bool(include)
+    written, exported = exporting.export(opened, common.selection(studies).studies, folder, sources, include or ())
+    archives = {exporting.archive_of(folder, one.source): one for one in exported}
+    lines = [f"wrote {path}" for path in written]
+    for path, one in archives.items() if sources else ():
+        lines += [f"{path.name} holds {count(len(one.held), 'file')}", *(f"  {name}" for name in one.held[:MOST_FILES])]
+        lines += [f"  and the others in {path.stem}.txt"] * (len(one.held) > MOST_FILES)
+    listed = [{"archive": path, "files": one.held, "withheld": one.withheld} for path, one in archives.items()]
+    answer(as_json, {"written": written, "archives": listed if sources else []}, lines)
+    for path, one in archives.items():
+        label, homeless = one.source.label, (one.source.commit is None or one.source.dirty) and not path.exists()
+        if one.source.left_out:
+            tell(f"Left out of {label}, as untracked and unused: {', '.join(one.source.left_out)}")
+        if one.withheld and (sources or homeless):
+            how = exporting.how_to_name(one.withheld)
+            tell(f"{label} uses untracked files, which an import needs. Name those that may be shared: {how}")
+        elif homeless:
+            tell(f"No commit holds the source of {label}; add --sources so that it can be imported.")
 
 
 @app.command("import")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,8 +18,10 @@ from rich.text import Text
 
 from watchd.errors import BadInput
 from watchd.phrases import printable
+from watchd.privacy import Secrets, secrets_of
 from watchd.records.builds import Selection
 from watchd.service.control import Control
+from watchd.settings import Settings
 
 QUIET_SECONDS = 10  # between progress lines where they can't replace each other
 
@@ -92,19 +95,32 @@ def selection(
 
 def show(lines: Iterable[Text | str]) -> None:
     console = Console(soft_wrap=True, highlight=False)
-    console.print(Text("\n").join(line if isinstance(line, Text) else Text(printable(line)) for line in lines))
+    texts = (line if isinstance(line, Text) else Text(printable(line)) for line in lines)
+    console.print(Text("\n").join(map(_without_secrets, texts)))
+
+
+@cache
+def _secrets() -> Secrets:
+    return secrets_of(Settings())
+
+
+def _without_secrets(text: Text) -> Text:
+    """A record may be older than the variable that makes a secret of its words."""
+    hidden = _secrets().certain
+    return Text(hidden.redact(text.plain)) if hidden.found_in(text.plain.encode(errors="replace")) else text
 
 
 def answer(as_json: bool, document: Any, lines: Iterable[Text | str]) -> None:
     if as_json:
-        print(json.dumps(msgspec.to_builtins(document, enc_hook=str), allow_nan=False, indent=1))
+        text = json.dumps(msgspec.to_builtins(document, enc_hook=str), allow_nan=False, indent=1)
+        print(_secrets().certain.redact(text) if _secrets().found_in(text.encode()) else text)
     else:
         show(lines)
 
 
 def tell(text: str) -> None:
     with suppress(OSError):  # a terminal that has closed must not end a run halfway
-        print(printable(text), file=sys.stderr, flush=True)
+        print(printable(_secrets().redact(text)), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -12,6 +13,7 @@ import typer
 from watchd.cli import alerts, baseline, bisect, changes, data, demo, history, machine, measuring, site, watching
 from watchd.cli.common import tell
 from watchd.errors import BadInput, Failure, Stopped
+from watchd.redaction import redacted
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(measuring.init)
@@ -69,7 +71,8 @@ def main() -> None:
         _exit(3, str(error))
     except Exception as error:
         # Python's own status would be 1, which a script would take for a regression.
-        sys.excepthook(type(error), error, error.__traceback__)
+        for line in redacted("".join(traceback.format_exception(error))).splitlines():
+            tell(line)
         _exit(3, "this is a fault in watchd itself")
 
 

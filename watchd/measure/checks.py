@@ -9,6 +9,7 @@ import msgspec
 from watchd.measure.builds import Built
 from watchd.measure.crew import Crew
 from watchd.measure.filling import fill_caches
+from watchd.measure.replies import keep_artefacts
 from watchd.measure.waiting import Waiting, together
 from watchd.measure.worker import Troubled, Worker
 from watchd.records.builds import Artefact, Cell
@@ -24,8 +25,12 @@ def check_cells(
     worker: Worker | None = None,
     cold: bool = False,
     artefacts: bool = True,
+    former: tuple[str, str] | None = None,
 ) -> dict[str, Check | Trouble]:
-    """Checks by cell id. With `cold` it is the quick second look, in a process with empty compile caches."""
+    """Checks by cell id. With `cold` it is the quick second look, in a process with empty compile caches.
+
+    `former` is how to spell the build's folder and the environments', where outputs or inputs hold them.
+    """
     found: dict[str, Check | Trouble] = {}
     left = deque(cells)
 
@@ -51,8 +56,10 @@ def check_cells(
                     yield from worker.asking("place", case=cell.case, layout=crew.draw.getrandbits(32))
                     placed = True
                 attach = artefacts and not cold and crew.descriptions[built.build.id].artefacts
-                reply = yield from worker.asking("check", variant=cell.variant, deep=not cold, attach=attach)
-                check = msgspec.convert(reply, Check)
+                reply = yield from worker.asking(
+                    "check", variant=cell.variant, deep=not cold and not former, attach=attach, former=former
+                )
+                check = crew.bench.project.secrets.cut_from(msgspec.convert(reply, Check))
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
                 tainted = check.mutated or bool(check.notes)
             except Troubled as error:
@@ -80,8 +87,9 @@ def _with_artefacts(worker: Worker, check: Check) -> Check:
         made = worker.ask("attach")
     except Troubled as error:
         return replace(check, notes=(f"its artefacts failed: {error.trouble.reason}",))
-    notes = tuple(map(worker.bench.project.secrets.redact, made["notes"]))
-    return replace(check, artefacts=msgspec.convert(made["artefacts"], tuple[Artefact, ...]), notes=notes)
+    files = msgspec.convert(made["artefacts"], list[Artefact])
+    kept, notes = keep_artefacts(worker.bench.project, worker.built.build.source, files)
+    return replace(check, artefacts=tuple(kept), notes=(*made["notes"], *notes))
 
 
 def located(trouble: Trouble, cell: Cell) -> Trouble:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from watchd.errors import BadInput, Failure
@@ -35,8 +36,7 @@ class Commits:
         fork = git.ask(self.repo, "merge-base", self.good, self.bad)
         good, bad = self.good[:8], self.bad[:8]
         if fork is None:
-            shallow = git.ask(self.repo, "rev-parse", "--is-shallow-repository") == "true"
-            raise BadInput(f"{good} and {bad} share no history" + "; `git fetch --unshallow` brings the rest" * shallow)
+            raise BadInput(f"{good} and {bad} share no history{git.shallow_hint(self.repo)}")
         if self.good == self.bad:
             raise BadInput(f"the good and the bad commit are both {good}; uncommitted edits can't be bisected")
         if fork == self.bad:
@@ -47,10 +47,15 @@ class Commits:
         """Or why it has none."""
         if commit not in self.sources:
             try:
-                self.sources[commit] = freeze_commit(self.bench, self.repo, commit)
+                self.sources[commit] = git.mending(self.bench, partial(self._freeze, commit))
             except (BadInput, Failure) as error:
                 self.sources[commit] = self.project.secrets.redact(str(error))
         return self.sources[commit]
+
+    def _freeze(self, commit: str) -> Source:
+        if self.repo.exists():
+            return freeze_commit(self.bench, self.repo, commit)
+        return freeze(self.bench, commit)[0]  # the mirror was damaged
 
     def build(self, commit: str) -> str:
         """Commits with equal sources have one. It is named here, and made only when it is paired."""

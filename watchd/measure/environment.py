@@ -15,6 +15,7 @@ from watchd.measure.gpu import Gpu
 from watchd.measure.interpreters import OWN_VARIABLES
 from watchd.project import Project
 from watchd.records.builds import Machine, Source
+from watchd.redaction import redacted
 
 _COMPILERS = {"CC": "cc", "CXX": "c++", "CUDACXX": "nvcc", "RUSTC": "rustc"}
 _COMPILER_FLAGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "NVCCFLAGS", "RUSTFLAGS", "TORCH_CUDA_ARCH_LIST")
@@ -59,7 +60,7 @@ def compilers() -> dict[str, str]:
             command = [usual]
         if shutil.which(command[0]):
             found[usual] = f"{shlex.join(command)}: {_first_lines([*command, '--version'])}"
-    return found
+    return {name: redacted(text) for name, text in found.items()}
 
 
 def _first_lines(command: list[str]) -> str:
@@ -68,6 +69,7 @@ def _first_lines(command: list[str]) -> str:
         text = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""
+    text = redacted(text)
     return "; ".join(line for line in text.splitlines() if re.search(r"\d\.\d", line))[:200] or text.strip()[:200]
 
 
@@ -84,7 +86,7 @@ def build_variables(project: Project, gpu: Gpu | None, source: Source, python: P
         variables["WATCHD_PACKAGES_FROM"] = str(python)
     # `python` in a build command is the one that the workers run; git there must not find the user's checkout.
     variables["PATH"] = os.pathsep.join((str(python.parent), variables.get("PATH", os.defpath)))
-    variables["GIT_CEILING_DIRECTORIES"] = str(project.cache)
+    variables["GIT_CEILING_DIRECTORIES"] = variables["WATCHD_BUILDS_UNDER"] = str(project.cache)
     variables |= {name: str(caches / folder) for name, folder in _CACHES.items()}
     if "JAX_COMPILATION_CACHE_DIR" in variables:
         variables["JAX_COMPILATION_CACHE_DIR"] = str(caches / "jax")

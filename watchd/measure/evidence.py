@@ -10,7 +10,7 @@ from watchd.measure.builds import Built
 from watchd.measure.checks import check_cells, located
 from watchd.measure.crew import Crew
 from watchd.measure.worker import Troubled, Worker
-from watchd.records.builds import Cell, Source
+from watchd.records.builds import Array, Capture, Cell, Source
 from watchd.records.evidence import Check, Trouble
 from watchd.records.jobs import Job
 from watchd.records.results import Result
@@ -66,7 +66,43 @@ def check_goldens(
                 golden_build=builds[cell.id].build if cell.id in builds else None,
                 rerun=seen.check if reruns is None else reruns.get(cell.id),
             )
+        if cells[0].id in builds:
+            evidence |= _respelled(crew, built, [evidence[cell.id] for cell in cells])
     return builds
+
+
+def _respelled(crew: Crew, built: Built, cells: Sequence[Evidence]) -> dict[str, Evidence]:
+    """Early goldens hashed their build's path as it was. What that path alone explains is taken from today's run."""
+    cache, found = crew.bench.project.state / "cache", {}
+    doubtful: dict[str, list[Evidence]] = {}
+    for seen in cells:
+        if seen.golden and isinstance(seen.rerun, Check) and seen.rerun.holds_path:
+            kept, again = seen.golden.capture, seen.rerun.capture
+            if (kept.inputs, _texts(kept)) != (again.inputs, _texts(again)):
+                doubtful.setdefault(seen.golden.build.id, []).append(seen)
+    for name, group in doubtful.items():
+        former = f"{cache}/builds/{name}", f"{cache}/environments"
+        checks = check_cells(
+            crew, built, [s.cell for s in group], "checking the golden", artefacts=False, former=former
+        )
+        for seen in group:
+            if isinstance(then := checks[seen.cell.id], Check) and seen.golden and (today := seen.today):
+                stored = seen.golden.capture
+                if then.capture.inputs == stored.inputs:
+                    stored = replace(today, study=stored.study, output=stored.output)
+                if then.capture.output == stored.output:
+                    stored = replace(stored, output=today.output)
+                elif stored.output and _texts(then.capture) == _texts(stored):  # its numbers need not repeat
+                    texts = dict(zip(_texts(stored), _texts(today), strict=False))
+                    arrays = tuple(texts.get(array, array) for array in stored.output.arrays)
+                    stored = replace(stored, output=replace(stored.output, arrays=arrays))
+                found[seen.cell.id] = replace(seen, golden=replace(seen.golden, capture=stored))
+    return found
+
+
+def _texts(capture: Capture) -> list[Array]:
+    arrays = capture.output.arrays if capture.output else ()
+    return [array for array in arrays if array.dtype in ("str", "bytes") or "/" in array.name]
 
 
 def _rerun(crew: Crew, built: Built, cells: list[Cell], rival: bool) -> dict[str, Check | Trouble]:

@@ -4,15 +4,19 @@ import os
 import posixpath
 import re
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
+from typing import TypeVar
 
 from watchd.errors import BadInput, Failure
-from watchd.files import remove
+from watchd.files import children, remove
 from watchd.measure.bench import Bench
 from watchd.measure.processes import run_logged
+from watchd.project import Project
 from watchd.records.builds import digest_of
 
+T = TypeVar("T")
 FETCH_SECONDS = 900
 _QUIET = ("core.fsmonitor=false", "core.splitIndex=false", "core.sparseCheckout=false", "gc.autoDetach=false")
 _GIT = ["git", *(part for setting in _QUIET for part in ("-c", setting))]
@@ -26,6 +30,8 @@ def _variables(**extra: str) -> dict[str, str]:
 
 
 def git(folder: Path, *arguments: str, feed: str = "", **variables: str) -> str:
+    if (folder / "objects").is_dir() and (folder / "HEAD").is_file():  # safe.bareRepository may want it named
+        variables.setdefault("GIT_DIR", str(folder))
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
@@ -51,21 +57,27 @@ def ask(folder: Path, *arguments: str) -> str | None:
 
 
 def _cause(lines: list[str]) -> str:
-    return next(
+    first = next(
         (line for line in lines if line.startswith(("fatal", "error", "ssh:"))), lines[-1] if lines else "failed"
     )
+    return first + "".join(f"; to trust it: {line.strip()}" for line in lines if "--add safe.directory" in line)
 
 
 def is_checkout(folder: Path) -> bool:
     """Whether git knows the files of this folder. One that a repository above it ignores is a plain folder."""
     if (folder / ".git").exists():
         return git(folder, "rev-parse", "--is-inside-work-tree") == "true"
-    if not any((parent / ".git").exists() for parent in folder.parents):
+    ceilings = {Path(path).resolve() for path in os.environ.get("GIT_CEILING_DIRECTORIES", "").split(":") if path}
+    above = takewhile(lambda parent: parent not in ceilings, folder.parents)
+    if not any((parent / ".git").is_file() or (parent / ".git/objects").exists() for parent in above):
         return False
-    return (
-        ask(folder, "rev-parse", "--is-inside-work-tree") == "true"
-        and ask(folder, "check-ignore", "-q", str(folder)) is None
-    )
+    try:
+        inside = git(folder, "rev-parse", "--is-inside-work-tree") == "true"
+    except Failure as error:
+        if "up to mount point" in str(error):
+            return False
+        raise  # as a plain folder it would take in all that the repository ignores
+    return inside and ask(folder, "check-ignore", "-q", str(folder)) is None
 
 
 def find_commit(repo: Path, ref: str) -> str | None:
@@ -89,23 +101,63 @@ def working_files(folder: Path) -> list[str]:
     return names
 
 
+def tracked_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Those of submodules too, and those behind links that lead into a repository."""
+    for entry in filter(None, git(folder, "ls-files", "-z", "--stage").split("\0")):
+        name = entry.partition("\t")[2]
+        inner = folder if entry.startswith("100") else (folder / name).resolve()
+        if inner not in (folder, *above) and children(inner) and is_checkout(inner):
+            yield from (f"{name}/{path}" for path in tracked_files(inner, (folder, *above)))
+        yield name
+
+
+def committed_files(repo: Path, commit: str | None) -> set[str]:
+    """None, if the commit is out of reach."""
+    listed = commit and ask(repo, "ls-tree", "-rz", "--name-only", "--end-of-options", commit)
+    return set(filter(None, (listed or "").split("\0")))
+
+
 def top_of(folder: Path) -> Path:
     return Path(git(folder, "rev-parse", "--show-toplevel"))
 
 
 def edited_files(folder: Path, also: Sequence[str] = ()) -> list[str]:
+    """Among the tracked ones."""
     prefix = git(folder, "rev-parse", "--show-prefix")
-    status = git(folder, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", ".", *also)
+    options = ("--porcelain", "-z", "--untracked-files=no", "--ignore-submodules=untracked", "--no-renames")
+    status = git(folder, "status", *options, "--", ".", *also)
     return [entry[3:].removeprefix(prefix) for entry in status.split("\0") if entry]
 
 
-def fetch(bench: Bench, url: str, ref: str | None = None) -> Path:
-    """Brings our bare copy of a repository up to date, and `ref` too. The URL is not written into it."""
-    mirror = bench.project.cache / "mirrors" / digest_of(bench.project.secrets.redact(url))[:16]
-    if not (mirror / "objects").is_dir() or ask(mirror, "--git-dir=.", "rev-parse", "--is-bare-repository") != "true":
+def mirror_of(project: Project, url: str) -> Path:
+    return project.cache / "mirrors" / digest_of(project.secrets.redact(url))[:16]
+
+
+def mending(bench: Bench, work: Callable[[], T]) -> T:
+    """Work that fails gets a second try if a mirror turns out damaged, which is then fetched anew."""
+    try:
+        return work()
+    except Failure:
+        mirrors = children(bench.project.cache / "mirrors")
+        if not (damaged := [one for one in mirrors if ask(one, "--git-dir=.", "fsck", "--no-dangling") is None]):
+            raise
+    for mirror in damaged:
+        bench.say("the copy of a fetched repository is damaged, so it is made again")
         remove(mirror)
-        mirror.mkdir(parents=True)
-        git(mirror, "init", "--quiet", "--bare")
+    return work()
+
+
+def _make_mirror(mirror: Path, hashes: str) -> None:
+    remove(mirror)
+    mirror.mkdir(parents=True)
+    git(mirror, "init", "--quiet", "--bare", GIT_DEFAULT_HASH=hashes)
+
+
+def fetch(bench: Bench, url: str, ref: str | None = None, *, again: bool = True) -> Path:
+    """Brings our bare copy of a repository up to date, and `ref` too. The URL is not written into it."""
+    mirror = mirror_of(bench.project, url)
+    if not (mirror / "objects").is_dir() or ask(mirror, "--git-dir=.", "rev-parse", "--is-bare-repository") != "true":
+        _make_mirror(mirror, "sha1")
     for stale in (*mirror.glob("*.lock"), *(mirror / "refs").rglob("*.lock")):
         stale.unlink()
     wanted = (
@@ -118,6 +170,8 @@ def fetch(bench: Bench, url: str, ref: str | None = None) -> Path:
         "--quiet",
         "--prune",
         "--no-write-fetch-head",
+        # Each takes as much history as the repository has, which may be a shallow clone.
+        "--unshallow" if (mirror / "shallow").exists() else "--update-shallow",
         "--",
         str(Path(url).expanduser()) if url.startswith("~/") else url,
         *wanted,
@@ -128,10 +182,18 @@ def fetch(bench: Bench, url: str, ref: str | None = None) -> Path:
         status = run_logged(bench.guardian, argv, bench.project.root, _variables(), log, FETCH_SECONDS, bench.tick)
     if status != 0:
         cause = f"no answer in {FETCH_SECONDS} s" if status is None else _cause(log.last_lines())
+        if again and (theirs := re.search(r"mismatched algorithms: client \w+; server (\w+)", cause)):
+            _make_mirror(mirror, theirs[1])
+            return fetch(bench, url, ref, again=False)
         if ref is not None and any(sign in cause for sign in ("find remote ref", "not our ref", "invalid refspec")):
-            raise BadInput(f"unknown ref {ref!r} in {shown}")
+            raise BadInput(f"unknown ref {ref!r} in {shown}{shallow_hint(mirror)}")
         raise Failure(f"the source {shown} could not be fetched: {cause}")
     return mirror
+
+
+def shallow_hint(repo: Path) -> str:
+    shallow = ask(repo, "rev-parse", "--is-shallow-repository") == "true"
+    return "; it is a shallow clone, and `git fetch --unshallow` brings the rest" * shallow
 
 
 def fetch_commit(bench: Bench, url: str, mirror: Path, ref: str) -> str:
@@ -142,20 +204,21 @@ def fetch_commit(bench: Bench, url: str, mirror: Path, ref: str) -> str:
 def export(bench: Bench, repo: Path, commit: str, into: Path, wanted: Callable[[str], bool], url: str | None) -> None:
     """Writes a commit's files, from the level of `repo` down, as a checkout would: filters applied, submodules too."""
     home, prefix = git(repo, "rev-parse", "--absolute-git-dir"), git(repo, "rev-parse", "--show-prefix")
-    into.mkdir(parents=True, exist_ok=True)
-    if ask(repo, "cat-file", "-e", f"{commit}:{prefix}") is None:
-        return
-    index = into.with_name(f"{into.name}.watchd-index")
-    variables = {"GIT_DIR": home, "GIT_WORK_TREE": str(into), "GIT_INDEX_FILE": str(index)}
-    git(into, "read-tree", f"{commit}:{prefix}", **variables)
-    listed = (
-        entry.split("\t", 1) for entry in git(into, "ls-files", "-z", "--stage", **variables).split("\0") if entry
-    )
-    entries = [(*head.split()[:2], name) for head, name in listed if wanted(name)]
-    names = "".join(f"{name}\0" for mode, _, name in entries if mode != "160000")
-    git(into, "checkout-index", "--force", "-z", "--stdin", feed=names, **variables)
+    # From the top, since attributes above a subfolder apply within it.
+    index, top = into.with_name(f"{into.name}.watchd-index"), into.with_name(f"{into.name}.watchd-top")
+    for left in (into, top):  # by a try that failed
+        remove(left)
+    (top / prefix).mkdir(parents=True)
+    variables = {"GIT_DIR": home, "GIT_WORK_TREE": str(top), "GIT_INDEX_FILE": str(index)}
+    git(top, "read-tree", commit, **variables)
+    listed = (entry.split("\t", 1) for entry in git(top, "ls-files", "-z", "--stage", **variables).split("\0") if entry)
+    entries = [(*head.split()[:2], name.removeprefix(prefix)) for head, name in listed if name.startswith(prefix)]
+    names = "".join(f"{prefix}{name}\0" for mode, _, name in entries if mode != "160000" and wanted(name))
+    git(top, "checkout-index", "--force", "-z", "--stdin", feed=names, **variables)
+    (top / prefix).replace(into)
+    remove(top)
     index.unlink()
-    for _, inner, name in (entry for entry in entries if entry[0] == "160000"):
+    for _, inner, name in (entry for entry in entries if entry[0] == "160000" and wanted(f"{entry[2]}/")):
         found, inner_url = _submodule(bench, repo, Path(home), commit, prefix + name, name, inner, url)
         export(bench, found, inner, into / name, lambda path, name=name: wanted(f"{name}/{path}"), inner_url)  # type: ignore[misc]
 

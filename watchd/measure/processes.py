@@ -33,7 +33,7 @@ class Log:
         self.recent = b""
 
     def write(self, data: bytes) -> None:
-        self.recent = (self.recent + data)[-4096:]
+        self.recent = (self.recent + data)[-32768:]
         self.pending += data
         if self.written < LOG_HEAD and (end := self.pending.rfind(b"\n") + 1):
             # Whole lines only, so that no secret is cut in two before it is hidden.
@@ -44,7 +44,7 @@ class Log:
             del self.pending[:-LOG_TAIL]
 
     def last_lines(self) -> list[str]:
-        text = self.hidden.redact(self.recent.decode(errors="replace"))
+        text = self.hidden.redact(self.recent.decode(errors="replace"))[-4096:]
         return [line.strip()[:300] for line in text.splitlines() if line.strip()]
 
     def __enter__(self) -> Self:
@@ -53,7 +53,8 @@ class Log:
     def __exit__(self, *_: object) -> None:
         if self.dropped:
             self._append(f"\n[{self.dropped + 1024:,} bytes left out]\n".encode())
-            del self.pending[:1024]
+            # It may start with the end of a secret, and the cut must not halve another.
+            self.pending = bytearray(self.hidden.redact(self.pending.decode(errors="replace")).encode()[1024:])
         if self.pending:
             self._append(self.pending)
 

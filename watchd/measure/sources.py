@@ -5,10 +5,12 @@ import json
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 import msgspec
 from pathspec import GitIgnoreSpec
@@ -18,6 +20,7 @@ from watchd.files import put_blob, remove
 from watchd.measure import git
 from watchd.measure.bench import Bench
 from watchd.measure.interpreters import interpreter
+from watchd.measure.strays import STUDY, strays_among
 from watchd.measure.venvs import resolve
 from watchd.project import Project
 from watchd.records.builds import Source, SourceFile
@@ -31,48 +34,106 @@ Wanted = Callable[[str], bool]
 
 def freeze(bench: Bench, ref: str | None = None) -> tuple[Source, bool]:
     """The source at `ref`, or the watched one; and whether it is what a scheduled run watches, with no edits."""
+    return git.mending(bench, partial(_freeze, bench, ref))
+
+
+def _freeze(bench: Bench, ref: str | None) -> tuple[Source, bool]:
     project, settings = bench.project, bench.project.settings.source
-    if settings.repo:
-        repo = git.fetch(bench, settings.repo)
-        watched = (
-            git.fetch_commit(bench, settings.repo, repo, settings.ref)
-            if settings.ref
-            else _remote_head(bench, settings.repo)
-        )
+    if url := settings.repo:
+        repo, named = git.fetch(bench, url), settings.ref or "HEAD"
+        if re.match(r"(HEAD|@)($|[~^])", named):  # the mirror's own is where the last run left it
+            git.git(git.fetch(bench, url, "HEAD"), "update-ref", "--no-deref", "HEAD", "refs/watchd/asked")
+        watched = git.fetch_commit(bench, url, repo, named)
         git.git(repo, "update-ref", "--no-deref", "HEAD", watched)
-        commit = git.fetch_commit(bench, settings.repo, repo, ref) if ref else watched
+        commit = git.fetch_commit(bench, url, repo, ref) if ref else watched
         return freeze_commit(bench, repo, commit), commit == watched
-    if (named := ref or settings.ref) is None:
-        source = freeze_folder(bench)
-        return source, not source.dirty
+    if not (named := ref or settings.ref or ""):
+        return _freeze_tree(bench, project.root)
     if not git.is_checkout(project.root):
         raise BadInput(f"{project.root} is not in a git repository, so it has no ref {named!r}")
     if (found := git.find_commit(project.root, named)) is None:
-        raise BadInput(f"unknown ref {named!r} in {project.root}")
+        raise BadInput(f"unknown ref {named!r} in {project.root}{git.shallow_hint(project.root)}")
     return freeze_commit(bench, project.root, found), found == git.find_commit(project.root, settings.ref or "HEAD")
-
-
-def _remote_head(bench: Bench, url: str) -> str:
-    return git.git(git.fetch(bench, url, "HEAD"), "rev-parse", "refs/watchd/asked")
 
 
 def freeze_folder(bench: Bench) -> Source:
     """The project folder as it stands."""
-    root = bench.project.root
-    wanted = _filter(bench.project, root)
+    return _freeze_tree(bench, bench.project.root)[0]
+
+
+def freeze_edits(bench: Bench) -> Source:
+    """What the user is working on: the project folder, or a local `[source] repo` that has edits."""
+    if not (url := bench.project.settings.source.repo):
+        return freeze_folder(bench)
+    path = unquote(url.removeprefix("file://")) if url.startswith("file://") else os.path.expanduser(url)  # noqa: PTH111
+    checkout = (bench.project.root / path.rstrip("/").removesuffix("/.git")).resolve()
+    if (checkout / ".git").exists() and (source := _freeze_tree(bench, checkout)[0]).dirty:
+        return source
+    return freeze(bench)[0]
+
+
+def _freeze_tree(bench: Bench, root: Path) -> tuple[Source, bool]:
+    """Also whether it is its commit, but for untracked files that are no studies."""
+    project, wanted = bench.project, _filter(bench.project, root)
+    included = patterns(project.settings.source.include, "source.include")
     if not git.is_checkout(root):
         ignore = root / ".gitignore"
-        ignored = _patterns(
-            ignore.read_text("utf-8-sig", "replace").splitlines() if ignore.is_file() else (), ".gitignore"
+        ignored = patterns(
+            ignore.read_text("utf-8-sig", "replace").splitlines() if ignore.is_file() else (), ignore.name
         )
-        return _source(bench, root, _walk(root, lambda name: wanted(name) and not ignored.match_file(name)))
-    names = list(filter(wanted, git.working_files(root)))
-    source = _source(bench, root, names)
+        found = list(_walk(root, lambda name: wanted(name) and not ignored.match_file(name)))
+        return _source(bench, root, dict.fromkeys(found, root), tracked=set()), True
+    names, tracked = list(filter(wanted, git.working_files(root))), set(git.tracked_files(root))
+    linked = _links_into_repository(root, root, names)
+    edited = set(filter(wanted, git.edited_files(root, [f":(top,literal){path}" for path in linked.values()])))
     if (commit := git.find_commit(root, "HEAD")) is None:
-        return source
-    linked = _links_into_repository(root, root, names).values()
-    dirty = any(map(wanted, git.edited_files(root, [f":(top,literal){path}" for path in linked])))
-    return replace(source, commit=commit, subject=git.subject(root, commit), dirty=dirty)
+        return _source(bench, root, dict.fromkeys(names, root), tracked), True
+    with _scratch(project) as tree:
+        filled, whole = _absent_submodules(bench, root, commit, names, tree)
+        source = _source(bench, root, dict.fromkeys(names, root) | filled, tracked.union(filled) - edited)
+    files, own = files_of(project.blobs, source), {*names, *linked}
+    # Borrowed studies and what lies behind a link that leaves the repository are in a commit's source too.
+    paths = {file.path for file in files if file.path in own or file.path.startswith(tuple(f"{n}/" for n in linked))}
+    untracked = {name for name in paths - tracked if not included.match_file(name)}
+    strays = strays_among(project.blobs, source, files, untracked)
+    dirty = bool(edited) or not whole or untracked != strays
+    source = replace(source, commit=commit, subject=git.subject(root, commit), dirty=dirty, strays=bool(strays))
+    return source, not edited and not any(map(STUDY.fullmatch, untracked))
+
+
+def _absent_submodules(
+    bench: Bench, root: Path, commit: str, names: Sequence[str], tree: Path
+) -> tuple[dict[str, Path], bool]:
+    """The commit's files of those that are not checked out; and whether nothing is then missing."""
+    wanted, kinds = _filter(bench.project, root), {name: _kind(root / name) for name in names}
+    absent = [name for name, kind in kinds.items() if kind == stat.S_IFDIR and wanted(f"{name}/")]
+
+    def needed(name: str) -> bool:
+        return any(_overlaps(path, name) for path in absent) and wanted(name)
+
+    try:
+        if absent:
+            git.mending(bench, partial(git.export, bench, root, commit, tree, needed, None))
+    except Failure as error:
+        bench.say(f"the build lacks {', '.join(absent)}, which git has not checked out: {error}")
+        return {}, False
+    return dict.fromkeys(_walk(tree, needed) if absent else (), tree), None not in kinds.values()
+
+
+def _kind(path: Path) -> int | None:
+    try:
+        return stat.S_IFMT(path.lstat().st_mode)
+    except OSError:  # deleted, or outside a sparse checkout
+        return None
+
+
+@contextmanager
+def _scratch(project: Project) -> Iterator[Path]:
+    remove(folder := project.cache / "export")
+    try:
+        yield folder / "tree"
+    finally:
+        remove(folder)
 
 
 def _links_into_repository(project: Path, tree: Path, names: Iterable[str]) -> dict[str, str]:
@@ -101,25 +162,21 @@ def _export_linked(bench: Bench, commit: str, tree: Path) -> None:
 
 
 def _overlaps(path: str, other: str) -> bool:
+    other = other.rstrip("/")
     return f"{other}/".startswith(f"{path}/") or path.startswith(f"{other}/")
 
 
 def freeze_commit(bench: Bench, repo: Path, commit: str) -> Source:
-    project, scratch = bench.project, bench.project.cache / "export"
-    remove(scratch)
-    try:
-        git.export(
-            bench, repo, commit, scratch / "tree", _filter(project, scratch / "tree"), project.settings.source.repo
-        )
+    project = bench.project
+    with _scratch(project) as tree:
+        git.export(bench, repo, commit, tree, _filter(project, tree), project.settings.source.repo)
         if repo == project.root:
-            _export_linked(bench, commit, scratch / "tree")
-        source = _source(bench, scratch / "tree", _walk(scratch / "tree", _filter(project, scratch / "tree")))
-    finally:
-        remove(scratch)
+            _export_linked(bench, commit, tree)
+        source = _source(bench, tree, dict.fromkeys(_walk(tree, _filter(project, tree)), tree), tracked=None)
     return replace(source, commit=commit, subject=git.subject(repo, commit))
 
 
-def _patterns(lines: Iterable[str], origin: str) -> GitIgnoreSpec:
+def patterns(lines: Iterable[str], origin: str) -> GitIgnoreSpec:
     try:
         return GitIgnoreSpec.from_lines(lines)
     except (ValueError, re.error) as error:
@@ -129,8 +186,8 @@ def _patterns(lines: Iterable[str], origin: str) -> GitIgnoreSpec:
 def _filter(project: Project, root: Path) -> Wanted:
     """Whether a path may be in a build. A folder is asked about with a slash at its end."""
     settings = project.settings.source
-    never = _patterns(NEVER, "watchd")
-    excluded = _patterns(
+    never = patterns(NEVER, "watchd")
+    excluded = patterns(
         (line.removeprefix(".") if line.startswith("./") else line for line in settings.exclude), "source.exclude"
     )
     data = tuple(f"{PurePosixPath(path)}/" for path in settings.data)
@@ -157,21 +214,27 @@ def _walk(root: Path, wanted: Wanted, under: str = "") -> Iterator[str]:
             yield from _walk(root, wanted, f"{name}/")
 
 
-def _source(bench: Bench, root: Path, names: Iterable[str]) -> Source:
+def _source(bench: Bench, root: Path, places: dict[str, Path], tracked: set[str] | None) -> Source:
+    """`places` has the folder that each name counts from. With no `tracked`, they are all a commit's."""
     project, settings = bench.project, bench.project.settings
-    places = dict.fromkeys(names, root)
-    wanted = _filter(project, project.root)
+    wanted, included = _filter(project, project.root), patterns(settings.source.include, "source.include")
     if settings.source.include:
-        included = _patterns(settings.source.include, "source.include")
         places = dict.fromkeys(filter(included.match_file, _walk(project.root, wanted)), project.root) | places
     if root != project.root and not (root / "studies").is_dir() and (project.root / "studies").is_dir():
         # A repository that has no studies of its own, or had none yet, is measured with the project's.
         places |= dict.fromkeys(_walk(project.root, wanted, "studies/"), project.root)
-    files = _store(bench, dict(_entries(project, places, wanted)))
-    digest = put_blob(project.blobs, json.dumps([asdict(file) for file in files]).encode())
+    entries = dict(_entries(project, places, wanted))
+    unvouched = (
+        set() if tracked is None else {name for name in entries.keys() - tracked if not included.match_file(name)}
+    )
+    digest = listing(project, _store(bench, entries, unvouched))
     data = {str(PurePosixPath(path)): "" for path in settings.source.data}
     source = Source(digest, commands=settings.build.commands, import_paths=settings.source.import_paths, data=data)
     return source if settings.machine else settle(bench, source)
+
+
+def listing(project: Project, files: Sequence[SourceFile]) -> str:
+    return put_blob(project.blobs, json.dumps([asdict(file) for file in files]).encode())
 
 
 def settle(bench: Bench, source: Source) -> Source:
@@ -213,7 +276,8 @@ def _behind(name: str, folder: Path, wanted: Wanted) -> Iterator[tuple[str, Path
     return ((f"{name}/{inner}", folder / inner) for inner in found if (folder / inner).is_file())
 
 
-def _store(bench: Bench, entries: dict[str, Path | str]) -> list[SourceFile]:
+def _store(bench: Bench, entries: dict[str, Path | str], unvouched: set[str]) -> list[SourceFile]:
+    """What is committed or named is the code itself, whichever variables happen to be set."""
     project = bench.project
     stats = {name: path.stat() for name, path in entries.items() if isinstance(path, Path)}
     limit, total = project.settings.source.max_mb, sum(found.st_size for found in stats.values())
@@ -229,8 +293,8 @@ def _store(bench: Bench, entries: dict[str, Path | str]) -> list[SourceFile]:
         bench.tick()
         if isinstance(path, str):
             files.append(SourceFile(name, link=path))
-        elif project.secrets.found_in(data := path.read_bytes()):
-            bench.say(f"{name} holds a secret of watchd.toml, so it is left out of the build")
+        elif project.secrets.found_in(data := path.read_bytes(), inherited=name in unvouched):
+            bench.say(f"{name} holds a secret, so it is left out of the build")
         else:
             files.append(SourceFile(name, put_blob(project.blobs, data), bool(stats[name].st_mode & stat.S_IXUSR)))
     return files
@@ -260,5 +324,5 @@ def files_of(blobs: Path, source: Source) -> list[SourceFile]:
 
 
 def studies_of(blobs: Path, source: Source) -> list[str]:
-    found = (re.fullmatch(r"studies/([^/_.][^/]*)\.py", file.path) for file in files_of(blobs, source))
+    found = (STUDY.fullmatch(file.path) for file in files_of(blobs, source))
     return [match[1] for match in found if match]

@@ -51,7 +51,7 @@ def _compile(bench: Bench, source: Source, tree: Path, file: Path, *, prerelease
         "--no-header",
         "--no-annotate",
     ]
-    options += ["--refresh"] * (os.environ.get("UV_OFFLINE", "").lower() not in ("1", "true"))
+    options += ["--refresh"] * (os.environ.get("UV_OFFLINE", "").lower() not in ("1", "true", "t", "yes", "y", "on"))
     options += ["--prerelease=allow"] * prereleases
     run_uv(bench, tree, f"{source.requirements} could not be resolved", "pip", "compile", file, *options, *_EMIT)
     return answer.read_text()

@@ -13,6 +13,7 @@ import psutil
 from watchd.measure.bench import Bench
 from watchd.measure.builds import Built
 from watchd.measure.processes import POLL, Log, drain, how_it_ended, kill_descendants
+from watchd.measure.replies import forget_secret_outputs, names_a_secret
 from watchd.measure.waiting import Waiting, together
 from watchd.records.evidence import Trouble
 
@@ -69,6 +70,11 @@ class Worker:
             self._mind_memory()
         self._signal(signal.SIGSTOP)
         if "value" in reply:
+            if self.asked == "load" and names_a_secret(self.bench.project, reply["value"]):
+                reason = "a case or a variant's name holds a secret; read its variable in set-up instead"
+                raise Troubled(Trouble("failed", reason), self)
+            if self.asked in ("check", "collect"):
+                forget_secret_outputs(self.bench.project, self.built.build.source, reply["value"])
             return reply["value"]
         if reply.get("broken"):
             self.kill()

@@ -86,6 +86,8 @@ class Source:
     python: str | None = None  # an interpreter, as the settings named it; None is the one that runs watchd
     requirements: str | None = None  # the file that `lock` was resolved from
     lock: str | None = None  # names the blob of resolved requirements, if it has an environment of its own
+    strays: bool = False  # it holds untracked files that nothing in it names, and that are no edits
+    left_out: tuple[str, ...] = ()  # the first of those, where an export has dropped them
 
     @property
     def label(self) -> str:

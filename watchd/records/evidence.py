@@ -113,6 +113,7 @@ class Check:
     artefacts: tuple[Artefact, ...] = ()
     notes: tuple[str, ...] = ()
     overwritten: tuple[str, ...] = ()  # the inputs that it mutated
+    holds_path: bool = False  # its build's own path is among its inputs or outputs
 
 
 @dataclass(frozen=True)

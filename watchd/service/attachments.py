@@ -44,7 +44,7 @@ def attach(draft: Draft, run: str, results: Sequence[Result]) -> list[Attachment
             reason = f"past the {amount(MOST_ARTEFACT_BYTES, 'B')} that the site keeps for a run"
         elif not blob.exists():
             reason = "no longer stored"
-        elif project.secrets.values and project.secrets.found_in(blob.read_bytes()):
+        elif project.secrets.spelled and project.secrets.found_in(blob.read_bytes()):
             reason = "it holds a secret"
         else:
             draft.share(page, blob)

@@ -34,7 +34,9 @@ def open_bench(project: Project, control: Control, run: str, locks: Sequence[IO[
     project.blobs.mkdir(parents=True, exist_ok=True)
     with Guardian(project.secrets, [lock.fileno() for lock in locks]) as guardian:
         gpu = find_gpu(project.settings.measure.device) if project.measures_here else None
-        yield Bench(project, guardian, gpu, logs, say, control.show, control.tick)
+        yield Bench(
+            project, guardian, gpu, logs, say, lambda text: control.show(project.secrets.redact(text)), control.tick
+        )
 
 
 @contextmanager

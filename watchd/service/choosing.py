@@ -1,15 +1,39 @@
 """From the names and patterns that a user gave to the studies that a job measures."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from watchd.errors import BadInput, unknown
 from watchd.measure.on_demand import on_demand_in
-from watchd.measure.sources import studies_of
+from watchd.measure.sources import files_of, studies_of
+from watchd.measure.strays import STUDY
 from watchd.patterns import expanded
 from watchd.project import Project
 from watchd.records.builds import Source
 from watchd.records.jobs import Job
+
+_DECLARES = re.compile(rb"^(\w[^=\n]*= *(watchd\.)?Study\(|@\w+\.(variant|reference)\b)", re.MULTILINE)
+MOST_READ = 1 << 20
+
+
+def never_run(project: Project, source: Source) -> Iterator[str]:
+    """A line on each file that declares a study, in the source or the project folder, and that no run will load."""
+    known, root = studies_of(project.blobs, source), project.root
+    paths = {str(path.relative_to(root)): path for path in root.glob("[Ss][Tt][Uu][Dd][Ii][Ee][Ss]/**/*")}
+    paths |= {file.path: project.blobs / file.digest for file in files_of(project.blobs, source) if file.digest}
+    for name, path in sorted(paths.items()):
+        top, _, inner = name.partition("/")
+        # Helpers, hidden files, documents, and a study with its backups, such as norm.py.orig.
+        if top.lower() != "studies" or re.search(r"/[_.#]|\.(md|rst|ipynb|log)$", name):
+            continue
+        if (top == "studies" and inner.partition(".py")[0] in known and ".py" in inner) or not path.is_file():
+            continue
+        with suppress(OSError), path.open("rb") as file:
+            if _DECLARES.search(file.read(MOST_READ)):
+                absent = f"it is not in the source at {source.label}; is it uncommitted, ignored or excluded?"
+                yield f"{name} never runs: {absent if STUDY.fullmatch(name) else 'a study must be studies/NAME.py'}"
 
 
 def studies_matching(

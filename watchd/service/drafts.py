@@ -58,7 +58,9 @@ class Draft:
 
     def write(self, name: str, data: bytes) -> None:
         """An unchanged file keeps its time, which spares it an upload."""
-        path = self._path(name)
+        path, hidden = self._path(name), self.project.secrets.certain
+        if hidden.found_in(data):  # in a record that is older than the variable
+            data = hidden.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         if self.keep({name: len(data)}) and path.read_bytes() == data:
             return
         if name in self.sizes:

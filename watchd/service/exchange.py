@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from watchd.errors import BadInput, Failure, unknown
+from watchd.errors import BadInput, Failure, Unbuilt, unknown
 from watchd.files import children, put_blob
 from watchd.judge.selection import resolved
 from watchd.measure import caches
@@ -20,7 +20,7 @@ from watchd.records.results import RunReport
 from watchd.service import benches
 from watchd.service.baselines import move
 from watchd.service.control import Control, new_id, user
-from watchd.service.exporting import archive_of, file_name
+from watchd.service.exporting import archive_of, file_name, how_to_name, lacking_files, sorted_out
 from watchd.service.golden_files import read_goldens, read_locks
 from watchd.service.machines.dispatch import answers_to
 from watchd.service.machines.protocol import Checked, Opened, Rerun
@@ -110,16 +110,17 @@ def _is_current(golden: Golden, current: Golden | None) -> bool:
 
 def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str) -> list[Imported]:
     source = goldens[0].build.source
+    hint = f"; if it needs files that the export left out: {how_to_name(source.left_out)}" * bool(source.left_out)
     try:
         _find_source(bench, folder, source)
         opened, checked = answers_to(bench, Rerun(source, tuple(golden.cell for golden in goldens)))
     except Failure as error:
-        return [Imported(golden, "failed", str(error)) for golden in goldens]
+        return [Imported(golden, "failed", str(error) + hint * isinstance(error, Unbuilt)) for golden in goldens]
     assert isinstance(opened, Opened) and isinstance(checked, Checked)
     machine, found = opened.machine, []
     for golden in goldens:
         if (check := checked.checks.get(golden.cell.id)) is None:
-            found.append(Imported(golden, "failed", checked.troubles[golden.cell.id].reason))
+            found.append(Imported(golden, "failed", checked.troubles[golden.cell.id].reason + hint))
             continue
         taken = replace(
             golden,
@@ -140,11 +141,8 @@ def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str) 
                 Imported(here, "rerecorded", "other hardware gives other bits, so this machine's are its golden")
             )
         else:
-            found.append(
-                Imported(
-                    taken, "differs", "it no longer gives its exported bits on the same hardware; those stay its golden"
-                )
-            )
+            why = "it no longer gives its exported bits on the same hardware; those stay its golden"
+            found.append(Imported(taken, "differs", why + hint))
     return found
 
 
@@ -153,23 +151,23 @@ def _find_source(bench: Bench, folder: Path, source: Source) -> None:
     # Only the files are wanted: the golden has its own lock.
     project = replace(bench.project, settings=replace(bench.project.settings, environment=EnvironmentSettings()))
     bench, source = replace(bench, project=project), replace(source, lock=None)
-    if not (project.blobs / source.digest).exists() and (archive := archive_of(folder, source)).exists():
+    if (archive := archive_of(folder, source)).exists():  # a newer one may hold files that the last withheld
         _unzip(project, archive)
     why = "it was not made from a commit"
-    if not (project.blobs / source.digest).exists() and source.commit and not source.dirty:
+    if not (project.blobs / source.digest).exists() and source.commit and (source.left_out or not source.dirty):
         try:
             freeze(bench, source.commit)
             why = "its commit now gives other files (have [source] exclude or include changed?)"
         except BadInput:
             why = "its commit is not in the repository (is this a shallow clone?)"
     if not (project.blobs / source.digest).exists():
-        freeze_folder(bench)
+        sorted_out(project, freeze_folder(bench))  # as an export would, it also lists the files without strays
     if not (project.blobs / source.digest).exists():
         raise Failure(
             f"the source of {source.label} is not here: {why}; export it with `watchd baseline export --sources`"
         )
-    if not all((project.blobs / digest).exists() for digest in caches.source_blobs(project, source)):
-        raise Failure(f"{archive_of(folder, source)} lacks some of its files")
+    if lacking := lacking_files(project, source):
+        raise Failure(f"the export lacks untracked files that nobody named; add them: {how_to_name(lacking)}")
 
 
 def _unzip(project: Project, path: Path) -> None:

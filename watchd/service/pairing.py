@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.measure.bench import Bench
-from watchd.measure.sources import freeze, freeze_folder, studies_of
+from watchd.measure.sources import freeze, freeze_edits, studies_of
 from watchd.project import Project
 from watchd.records.builds import Machine, Source
 from watchd.records.evidence import Description, Trouble
@@ -21,15 +21,18 @@ from watchd.store.database import open_store
 def list_studies(project: Project, control: Control, studies: tuple[str, ...]) -> dict[str, Description | Trouble]:
     with benches.borrowed_bench(project, control, "`watchd list`") as bench:
         source, _ = freeze(bench)
-        chosen = _studies(project, source, studies)
+        chosen = _studies(bench, source, studies)
         (found,) = answers_to(bench, Describe(source, chosen))
         assert isinstance(found, Described)
         _tidy(project)
         return {study: (found.studies | found.troubles)[study] for study in chosen}
 
 
-def _studies(project: Project, source: Source, asked: tuple[str, ...]) -> tuple[str, ...]:
+def _studies(bench: Bench, source: Source, asked: tuple[str, ...]) -> tuple[str, ...]:
     """Those asked for by name, and those of the rest that the machine takes."""
+    project = bench.project
+    for line in choosing.never_run(project, source):
+        bench.say(line)
     found = choosing.studies_matching(project, source, asked)
     if not set(asked) & set(found):
         choosing.refuse_untaken([project], found)
@@ -39,7 +42,10 @@ def _studies(project: Project, source: Source, asked: tuple[str, ...]) -> tuple[
 def compare(project: Project, control: Control, options: Options, first: str, second: str | None) -> RunReport:
     with benches.borrowed_bench(project, control, "`watchd compare`") as bench:
         rival, _ = freeze(bench, first)
-        candidate = freeze(bench, second)[0] if second or project.settings.source.repo else freeze_folder(bench)
+        candidate = freeze(bench, second)[0] if second else freeze_edits(bench)
+        only_strays = candidate.strays and not candidate.dirty and candidate.commit == rival.commit
+        if candidate.digest == rival.digest or only_strays:
+            bench.say(f"both sides are one source: {candidate.label} has the same code as {first}")
         return _pair(bench, options, "compare", candidate, rival)
 
 
@@ -52,7 +58,7 @@ def calibrate(project: Project, control: Control, options: Options) -> RunReport
 
 def _pair(bench: Bench, options: Options, origin: str, candidate: Source, rival: Source) -> RunReport:
     project = bench.project
-    studies = _studies(project, candidate, options.selection.studies)
+    studies = _studies(bench, candidate, options.selection.studies)
     choosing.refuse_idle(project, candidate, options.selection.studies)
     job = choosing.narrowed(project, Job(options, studies, candidate, rival=rival, exhaust=origin == "calibrate"))
     if entry := project.entry:  # or the rival's studies for other machines would count as dropped

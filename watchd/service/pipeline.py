@@ -143,6 +143,8 @@ def _measure(
             source, watched = freeze(bench, request.options.ref)
             request = queue.save(project, replace(request, source=source, side=may_be_side and not watched))
         side, present = request.side, studies_of(project.blobs, source)
+        for line in choosing.never_run(project, source):
+            bench.say(line)
         with_goldens = [golden.cell.study for attempt in attempts for golden in attempt.goldens]
         studies = choosing.studies_matching(project, source, selection.studies, with_goldens)
         choosing.refuse_idle(project, source, selection.studies, with_goldens)

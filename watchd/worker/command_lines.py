@@ -14,6 +14,7 @@ from typing import Any
 from watchd.study_commands import SECONDS, Command, Field, File, refuse_non_list
 from watchd.worker.calls import for_case
 from watchd.worker.faults import BUILD, Refusal
+from watchd.worker.places import unplaced
 
 # Other braces, as in a JSON argument, are left alone.
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|\{([^\W\d][\w-]*)\}")
@@ -82,7 +83,7 @@ def timing_of_command(command: Command) -> dict[str, Any]:
 
 
 def _inside_build(text: str) -> str:
-    return text.replace(BUILD, "").replace(BUILD[:-1], ".")
+    return str(unplaced(text.replace(BUILD, "").replace(BUILD[:-1], ".")))
 
 
 def _described(field: Field) -> str:

@@ -6,6 +6,8 @@ import importlib.util
 import os
 from collections.abc import Callable
 
+from watchd.redaction import clipped, redacted
+
 EXTRAS = {"jaxlib": "jax", **{name: name for name in ("torch", "triton", "jax", "mlx", "transformers")}}
 # Workers start in their build, and a study may change directory later.
 BUILD = os.getcwd() + os.sep  # noqa: PTH109
@@ -46,10 +48,10 @@ def explain(error: BaseException) -> str:
         frame = frame.tb_next
     if isinstance(error, SyntaxError) and error.filename:
         place, message = f"{error.filename.removeprefix(BUILD)}:{error.lineno}: ", error.msg
-    lines = message.replace(BUILD, "").splitlines() or [""]
+    lines = redacted(message).replace(BUILD, "").splitlines() or [""]
     # A compiler quotes the source first and names the cause last.
     cause = lines[-1] if "Compilation" in type(error).__name__ else lines[0]
-    line = f"{place}{type(error).__name__}: {cause[:400]}".removesuffix(": ")
+    line = f"{place}{type(error).__name__}: {clipped(cause, 400)}".removesuffix(": ")
     if isinstance(error, ImportError) and error.name:
         name = ".".join(filter(None, (error.name, getattr(error, "name_from", None))))
         return "; ".join(filter(None, (line, *(advise(name) for advise in IMPORT_ADVISERS))))

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from watchd.worker.faults import IMPORT_ADVISERS, Refusal
+from watchd.worker.places import HOMES
 
 # Folders whose contents are named after packages that they test or wrap.
 _NOT_SOURCE = {"studies", "tests", "test", "docs", "examples", "benchmarks", "third_party", "vendor", "stubs", "build"}
@@ -27,6 +28,7 @@ class BuildFirst:
         self.outside = (
             *(prefix for prefix in prefixes if not self.checkout.startswith(prefix)),
             *(f"{self.checkout}{path}{os.sep}" for path in (".watchd", *data)),
+            *HOMES,
         )
         self.seen: set[str] = set()
         # Where else in the build a package could lie, such as python/ when import_paths does not name it.
@@ -93,7 +95,7 @@ class BuildFirst:
         loose = not file.startswith(self.outside) and "-packages/" not in file and Path(file).is_absolute()
         if loose and (file.startswith(self.checkout) or (self.repository and _repository_of(file) == self.repository)):
             return True
-        if top not in self.names or file.startswith(f"{self.checkout}.watchd{os.sep}"):
+        if top not in self.names or file.startswith((f"{self.checkout}.watchd{os.sep}", *HOMES)):
             return False
         if _attribute(name, "__name__") != name:  # another library's module under a second name
             return False

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from watchd.redaction import clipped, redacted
 from watchd.worker.faults import Refusal
 
 MOST_BROKEN = 10_000
@@ -39,7 +40,8 @@ class Scan(NamedTuple):
     def place(self, broken: Broken) -> str:
         line = self.text.count("\n", 0, broken.at) + 1
         near = " ".join(self.text[max(broken.start, broken.at - 30) : broken.at + 20].split())
-        return f"broken JSON on line {line}: {broken.cause}, near {near!r}"
+        around = self.text[max(0, broken.at - 4096) : broken.at + 4096]  # `near` may hold half a secret
+        return f"broken JSON on line {line}: {broken.cause}" + f", near {near!r}" * (redacted(around) == around)
 
     def broken_with(self, key: str) -> Broken | None:
         """The first that may have held this key. To pass over it would be to drop a value unseen."""
@@ -141,6 +143,6 @@ def paths_in(documents: Sequence[Any]) -> list[str]:
             elif isinstance(value, list) and value and isinstance(value[0], dict):
                 waiting.append((path, value[0]))
             elif path:
-                yield path[:80]
+                yield clipped(path, 80)
 
     return list(dict.fromkeys(islice(walk(), 5000)))

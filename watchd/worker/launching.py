@@ -14,6 +14,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
+from watchd.redaction import clipped, redacted
 from watchd.worker import memory
 from watchd.worker.faults import BUILD, Refusal
 from watchd.worker.json_among_logs import decode
@@ -44,6 +45,8 @@ def launch(argv: Sequence[str], cwd: Path, env: Mapping[str, str], echo: bool) -
         def forward() -> None:
             for stream, done in echoed.items():
                 data = os.pread(stream, min(os.fstat(stream).st_size - done, MOST_PRINTED), done)
+                if not ended.is_set():  # or the other stream could land in the middle of a secret
+                    data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
                 echoed[stream] += len(data)
                 with open(2, "wb", closefd=False) as log:
                     log.write(data)
@@ -108,6 +111,6 @@ def _ending(code: int) -> str:
 
 
 def _last_words(printed: bytes) -> str:
-    lines = [line.strip() for line in decode(printed[-8192:]).splitlines() if line.strip()]
+    lines = [line.strip() for line in redacted(decode(printed[-32768:]))[-8192:].splitlines() if line.strip()]
     cause = next((line for line in reversed(lines[-20:]) if "error" in line.lower()), lines[-1] if lines else "")
-    return cause.replace(BUILD, "")[:300]
+    return clipped(cause.replace(BUILD, ""), 300)

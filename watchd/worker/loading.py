@@ -20,6 +20,7 @@ from watchd.study import FIGURES, Metric, Skip, Study, Variant
 from watchd.study_commands import Command, Field
 from watchd.worker.calls import for_case
 from watchd.worker.faults import EXTRAS, Refusal, not_installed
+from watchd.worker.places import unplaced
 
 
 class SkipOnDemand(Skip):
@@ -132,14 +133,14 @@ def timing_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> dict[s
         "mutates": bool(variant.mutates),
         "compile_cache": bool(study.compile_cache),
         "context": _identity(context) if context else None,
-        "env": " ".join(f"{name}={value}" for name, value in sorted(study.env.items())),
+        "env": " ".join(f"{name}={unplaced(value)}" for name, value in sorted(study.env.items())),
     }
 
 
 def _identity(value: Any) -> str:
     """Text that is the same in every process and on every line of a file, and differs when a context does."""
     if value is None or isinstance(value, (str, bytes, int, float, complex)):
-        return repr(value) if type(value).__module__ == "builtins" else str(value)
+        return repr(unplaced(value)) if type(value).__module__ == "builtins" else str(value)
     if isinstance(value, (tuple, list, set, frozenset)):
         items = [_identity(item) for item in value]
         return f"({', '.join(items if isinstance(value, (tuple, list)) else sorted(items))})"

@@ -14,6 +14,7 @@ from typing import Any
 from watchd.worker import adapters
 from watchd.worker.adapters import Bits
 from watchd.worker.faults import Refusal
+from watchd.worker.places import unplaced
 
 MAX_DEPTH = 32
 MAX_ARRAYS = 20_000
@@ -92,7 +93,7 @@ def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above
     if value is None:
         return "None"
     if isinstance(value, (bool, int, float, complex, str, bytes, bytearray, Bits)) or adapters.owner(value):
-        leaves.append((".".join(path), value))
+        leaves.append((".".join(path), unplaced(value)))
         return "*"
     if isinstance(value, (list, tuple)) and (packed := _packed(value)):
         leaves.append((".".join(path), packed))
@@ -103,7 +104,8 @@ def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     if (parts := _parts(value, strict)) is not None:
         inner, keys = above | {id(value)}, sorted(parts, key=_key) if sort else parts
-        items = ",".join(f"{_key(k)}:{_walk(parts[k], (*path, str(k)), leaves, strict, inner, sort)}" for k in keys)
+        named = ((key, (*path, str(unplaced(key)))) for key in keys)
+        items = ",".join(f"{_key(k)}:{_walk(parts[k], name, leaves, strict, inner, sort)}" for k, name in named)
         return f"{{{items}}}"
     if strict:
         raise Refusal(
@@ -114,7 +116,7 @@ def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above
 
 
 def _key(key: Any) -> str:
-    text = repr(key)
+    text = repr(unplaced(key))
     return type(key).__name__ if " at 0x" in text else text
 
 
@@ -144,7 +146,7 @@ def _packed(items: list[Any] | tuple[Any, ...]) -> Bits | None:
         return None
     if kinds == {bool}:
         return Bits("bool", [len(items)], memoryview(bytes(items)))
-    return Bits("str", [], memoryview(json.dumps(items).encode())) if kinds == {str} else None
+    return Bits("str", [], memoryview(json.dumps(list(map(unplaced, items))).encode())) if kinds == {str} else None
 
 
 def _bits(leaf: Any) -> Bits:

@@ -12,6 +12,7 @@ from functools import cache, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from watchd.redaction import clipped, redacted
 from watchd.study import Skip, Study, Variant
 from watchd.study_commands import Command
 from watchd.worker import adapters, memory
@@ -154,7 +155,7 @@ class Bound:
             try:
                 passed = bind(check, arguments, offered)()
             except AssertionError as error:
-                return f"its check failed: {' '.join(str(error).split())[:300]}".removesuffix(": ")
+                return f"its check failed: {clipped(' '.join(redacted(str(error)).split()), 300)}".removesuffix(": ")
         return None if passed is None or _truth(passed) else "its check returned False"
 
     def offered(self, output: Any, seconds: float | None, asked: set[str]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from watchd.redaction import clipped
 from watchd.study_commands import SECONDS, Field, File, Outputs
 from watchd.worker import array_files
 from watchd.worker.command_lines import spell_where
@@ -66,7 +67,7 @@ class Reading:
                 numbers.append(math.nan if value is None else float(value))  # many writers spell NaN as null
             except (TypeError, ValueError, OverflowError):
                 shown = f"an object with {', '.join(value)}" if isinstance(value, dict) else json.dumps(value)
-                raise Refusal(f"gave {shown[:80]} as {field.path!r}, which is not a number") from None
+                raise Refusal(f"gave {clipped(shown, 80)} as {field.path!r}, which is not a number") from None
         if not numbers:
             raise Refusal(f"gave an empty list as {field.path!r}")
         return numbers

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from watchd.redaction import clipped, redacted
 from watchd.study_commands import Command, Field, File
 from watchd.worker.clocks import Clock, Trial, Work, evict
 from watchd.worker.command_lines import arguments_of, filled
@@ -48,8 +49,8 @@ class Script:
         try:
             self.last = self._run(echo)
         except Refusal as refusal:
-            line = shlex.join(part.replace(BUILD, "") for part in self.argv)
-            raise Refusal(f"`{line if len(line) <= 120 else line[:119] + '…'}` {refusal}") from None
+            line = shlex.join(redacted(part).replace(BUILD, "") for part in self.argv)
+            raise Refusal(f"`{line if len(line) <= 120 else clipped(line, 119) + '…'}` {refusal}") from None
         return self.last
 
     def _run(self, echo: bool) -> Trial:

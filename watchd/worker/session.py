@@ -19,6 +19,7 @@ from watchd.worker.calls import by_name, enter
 from watchd.worker.imports import BuildFirst
 from watchd.worker.loading import load_study, study_digest, unmet
 from watchd.worker.placement import SEED, Bound, Placement
+from watchd.worker.places import Spelling
 from watchd.worker.trials import Trials
 
 
@@ -86,12 +87,13 @@ class Session:
         with ExitStack() as cleanup:
             Bound(self.placement, self.study.variants[variant], cleanup).first_call()
 
-    def check(self, variant: str, deep: bool, attach: bool) -> dict[str, Any]:
+    def check(self, variant: str, deep: bool, attach: bool, former: tuple[str, str] | None) -> dict[str, Any]:
         """With `attach` the variant stays prepared for that request, which must come next."""
         from watchd.worker.checking import check_cell, check_command
 
         assert self.placement
         declared = self.study.variants[variant]
+        Spelling.former, Spelling.used = former, False
         with ExitStack() as cleanup:
             if isinstance(declared.call, Command):
                 bound, found = check_command(self.placement, declared, cleanup, self.blobs, self.imports.checkout, deep)
@@ -99,6 +101,7 @@ class Session:
                 bound, found = check_cell(self.placement, declared, cleanup, self.blobs, self.garbage, deep)
             self.imports.refuse_hidden()
             found["capture"]["study"] = study_digest(self.path)
+            found["holds_path"] = Spelling.used
             if attach:
                 bound.cleanup = cleanup.pop_all()
                 self.checked = bound, found["tempo"] and found["tempo"]["seconds"]

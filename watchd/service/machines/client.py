@@ -154,7 +154,7 @@ def _answers(bench: Bench, task: Task, stream: Iterator[bytes]) -> Iterator[Answ
     project = bench.project
     for line in _lines(stream, max(MOST_LINE, int(project.settings.measure.store_output_mb * 1.4 * 2**20))):
         try:
-            frame = protocol.decode_frame(line)
+            frame = project.secrets.cut_from(protocol.decode_frame(line))
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             raise Failure(f"its answer could not be read: {error}") from None
         if isinstance(frame, Said):
@@ -176,7 +176,7 @@ def _add_to_log(bench: Bench, logged: Logged) -> None:
     name = re.sub(r"[/\0]", "_", logged.name)[:200]
     bench.logs.mkdir(parents=True, exist_ok=True)
     with (bench.logs / f"{'_machine' if name == '_run' else name}.log").open("a", encoding="utf-8") as file:
-        file.write(bench.project.secrets.redact(logged.text))
+        file.write(logged.text)
 
 
 def _lines(stream: Iterator[bytes], most: int) -> Generator[bytes, None, None]:

@@ -20,6 +20,7 @@ from watchd.measure.caches import needed_blobs, tidy
 from watchd.measure.doctor import Diagnosis
 from watchd.measure.gpu import find_gpu
 from watchd.measure.processes import Guardian
+from watchd.privacy import Secrets
 from watchd.project import Project
 from watchd.records.builds import Golden
 from watchd.service.control import Control, machine_turn
@@ -50,8 +51,8 @@ GRACE = 10  # seconds to stop in good order, after which the guardian clears up
 class Line:
     """To the daemon. Both threads write to it."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.lock = file, threading.Lock()
+    def __init__(self, file: IO[bytes], secrets: Secrets) -> None:
+        self.file, self.secrets, self.lock = file, secrets, threading.Lock()
         self.write(protocol.MAGIC)
 
     def write(self, data: bytes) -> None:
@@ -60,19 +61,19 @@ class Line:
             self.file.flush()
 
     def send(self, frame: Frame) -> None:
-        self.write(msgspec.json.encode(frame) + b"\n")
+        self.write(msgspec.json.encode(self.secrets.cut_from(frame)) + b"\n")
 
 
 def serve(path: Path, through_files: bool) -> NoReturn:
     """`path` is the errand, in the project's folder on this machine. With Slurm, files beside it are the line."""
     errand = msgspec.json.decode(path.read_bytes(), type=Errand)
-    line = Line(path.with_suffix(".out").open("ab") if through_files else os.fdopen(os.dup(1), "wb"))
+    project = Project(path.parents[2], errand.settings, name=errand.machine)
+    line = Line(path.with_suffix(".out").open("ab") if through_files else os.fdopen(os.dup(1), "wb"), project.secrets)
     os.dup2(2, 1)
     control = Control(lambda text: line.send(Said(text, True)), lambda text: line.send(Said(text, False)))
     heard = _by_file(path.with_suffix(".alive")) if through_files else _by_input
     threading.Thread(target=_mind_lifeline, args=(heard, errand.patience, control), daemon=True).start()
     threading.Thread(target=_beat, args=(line,), daemon=True).start()
-    project = Project(path.parents[2], errand.settings, name=errand.machine)
     try:
         with control.catching_signals():
             try:

@@ -87,7 +87,7 @@ def converse(
                 if not (data := os.read(ready, 1 << 18)):
                     listening.remove(ready)
                 elif ready == errors:
-                    said = (said + data)[-4096:]
+                    said = (said + data)[-32768:]
                 else:
                     yield data
                     heard = time.monotonic()
@@ -95,7 +95,8 @@ def converse(
                 break
             if not readable and time.monotonic() > heard + patience:
                 raise Lost(f"it gave no sign of life for {patience:g} s")
-        lines = [line.strip()[:300] for line in said.decode(errors="replace").splitlines() if line.strip()]
+        text = bench.project.secrets.redact(said.decode(errors="replace"))[-4096:]
+        lines = [line.strip()[:300] for line in text.splitlines() if line.strip()]
         return process.wait(), lines or ["it said nothing"]
     finally:
         beats.close()

@@ -161,6 +161,6 @@ class Slurm:
             if not said.exists():
                 return Failure(f"its Slurm job did not start; do the nodes see {self.folder}? `folder` names another")
             last = "".join(said.read_text(errors="replace").strip().splitlines()[-1:])
-            return Failure(f"watchd could not be started on the node: {last[:300]}")
+            return Failure(f"watchd could not be started on the node: {self.bench.project.secrets.redact(last)[:300]}")
         advice = {"TIMEOUT": "; `minutes` is its limit", "OUT_OF_MEMORY": "; `memory_mb` is its limit"}
         return Lost(f"its Slurm job ended as {state}{advice.get(state, '')}")

@@ -1,6 +1,7 @@
 """Does a task on the machine that this process runs on, whether that is the daemon's or another."""
 
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 
 from watchd.measure import doctor
@@ -29,6 +30,11 @@ from watchd.service.machines.protocol import (
 
 
 def perform(bench: Bench, task: Task) -> Generator[Answer, None, None]:
+    with closing(_answers(bench, task)) as answers:
+        yield from map(bench.project.secrets.cut_from, answers)
+
+
+def _answers(bench: Bench, task: Task) -> Generator[Answer, None, None]:
     project, machine = bench.project, this_machine(bench.project, bench.gpu)
     if isinstance(task, Measure):
         job = task.job

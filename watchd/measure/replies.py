@@ -1,0 +1,60 @@
+"""Takes secrets out of what a worker answers, and out of the files that it leaves."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from watchd.files import put_blob
+from watchd.measure.sources import files_of
+from watchd.project import Project
+from watchd.records.builds import Artefact, Source
+
+
+def forget_secret_outputs(project: Project, source: Source, reply: Any) -> None:
+    """A text that holds a secret is kept by its digest alone, as a large output is. So it is still compared."""
+    for digest in set(_texts(reply)):
+        if (blob := project.blobs / digest).exists() and _holds_any(project, blob.read_bytes()):
+            _forget(project, source, digest)
+
+
+def _texts(reply: Any) -> Iterator[str]:
+    if isinstance(reply, dict) and reply.get("dtype") in ("str", "bytes") and "digest" in reply:
+        yield reply["digest"]
+    elif isinstance(reply, dict | list):
+        for inner in reply.values() if isinstance(reply, dict) else reply:
+            yield from _texts(inner)
+
+
+def _redacted(project: Project, artefact: Artefact) -> Artefact | None:
+    """A text is redacted. Any other file would be spoilt by that, and is given up."""
+    if not _holds_any(project, data := (project.blobs / artefact.digest).read_bytes()):
+        return artefact
+    if b"\0" in data:
+        return None if project.secrets.found_in(data) else artefact
+    data = project.secrets.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return replace(artefact, digest=put_blob(project.blobs, data), size=len(data))
+
+
+def keep_artefacts(project: Project, source: Source, made: list[Artefact]) -> tuple[list[Artefact], list[str]]:
+    """Those that may be stored, and a note on each of the others."""
+    pairs = [(one, _redacted(project, one)) for one in made]
+    for digest in {one.digest for one, kept in pairs if kept != one}:
+        _forget(project, source, digest)
+    notes = [f"the artefact {one.name} holds a secret, so it is left out" for one, kept in pairs if not kept]
+    return [kept for _, kept in pairs if kept], notes
+
+
+def names_a_secret(project: Project, description: dict[str, Any]) -> bool:
+    """Cells are known by their names, so nothing can be cut from those."""
+    names = [description["profiles"], [variant["name"] for variant in description["variants"]]]
+    return project.secrets.found_in(json.dumps(names).encode())
+
+
+def _holds_any(project: Project, data: bytes) -> bool:
+    return any(value.encode(errors="surrogateescape") in data for value in project.secrets.spelled)
+
+
+def _forget(project: Project, source: Source, digest: str) -> None:
+    if all(file.digest != digest for file in files_of(project.blobs, source)):
+        (project.blobs / digest).unlink(missing_ok=True)
