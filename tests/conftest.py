@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -43,14 +44,20 @@ def own_machine_lock(tmp_path, monkeypatch):
     monkeypatch.delenv("WATCHD_MACHINE", raising=False)
 
 
-@pytest.fixture(scope="session")
-def compiled_templates(tmp_path_factory):
-    return tmp_path_factory.mktemp("templates")
+@pytest.fixture(autouse=True, scope="session")
+def own_user_folders(tmp_path_factory):
+    """Tests leave nothing in the user's cache or state folder. Downloaded models stay where they are."""
+    with pytest.MonkeyPatch.context() as patch:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(cache / "huggingface"))
+        for kind in ("CACHE", "STATE"):
+            patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp(kind.lower())))
+        yield
 
 
 @pytest.fixture
-def project(tmp_path, compiled_templates):
-    workspace = Workspace(tmp_path / "project", compiled_templates)
+def project(tmp_path):
+    workspace = Workspace(tmp_path / "project")
     yield workspace
     workspace.close()
 

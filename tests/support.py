@@ -75,8 +75,8 @@ class Outcome:
 
 
 class Workspace:
-    def __init__(self, root, compiled_templates=None):
-        self.root, self.started, self.compiled_templates = root, [], compiled_templates
+    def __init__(self, root):
+        self.root, self.started = root, []
         root.mkdir(parents=True, exist_ok=True)
 
     def write(self, name, text):
@@ -97,18 +97,7 @@ class Workspace:
         git(self.root, "commit", "--quiet", "--allow-empty", "-m", message)
         return git(self.root, "rev-parse", "HEAD")
 
-    def share_templates(self):
-        """Compiling the site's templates is a sixth of a short run. A test that drops the cache has it done anew."""
-        link = self.root / ".watchd/cache/templates"
-        # Only in a folder that is a project anyway, since .watchd would make it one.
-        if self.compiled_templates and (self.root / "studies").is_dir():
-            if not link.exists():
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(self.compiled_templates)
-            self.compiled_templates = None
-
     def start(self, *arguments, env=None, python=sys.executable, **options):
-        self.share_templates()
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         argv = [python, "-P", "-m", "watchd", *map(str, arguments)]
         self.started.append(subprocess.Popen(argv, cwd=self.root, env=os.environ | (env or {}), **options))
@@ -198,7 +187,6 @@ def sql(workspace, query, *parameters):
 
 def run_here(workspace, *studies, **options):
     """One run in this process, with real workers: for tests in which the command line is not the point."""
-    workspace.share_templates()
     control = Control(lambda _: None, lambda _: None)
     (report,) = pipeline.trigger(opened(workspace), Options(Selection(studies), **options), control)
     return report

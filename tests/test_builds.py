@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support import Workspace, git
+from tests.support import Workspace, git, opened
 from watchd.errors import BadInput, Failure
 from watchd.measure.builds import ensure_built, identify
 from watchd.measure.sources import fingerprint_data, freeze
@@ -282,7 +282,7 @@ def test_a_command_that_hangs_is_ended(project):
     project.write("watchd.toml", '[build]\ncommands = ["sleep 600"]\ntimeout = 0.2')
     with pytest.raises(Failure, match=r"`sleep 600` ran past build\.timeout"):
         build(project)
-    assert not list((project.root / ".watchd/cache/builds").iterdir())
+    assert not list((opened(project).cache / "builds").iterdir())
 
 
 def test_two_environments_never_share_a_compile_cache(project, tmp_path, monkeypatch):
@@ -308,7 +308,7 @@ def test_a_golden_outlives_its_commit_the_cache_and_a_move_and_the_checkout_is_u
     assert snapshot(project.root) == before
 
     shutil.rmtree(project.root / ".git")
-    shutil.rmtree(project.root / ".watchd/cache")
+    shutil.rmtree(opened(project).cache)
     project.root = project.root.rename(tmp_path / "moved é here")
     project.write("kernel.py", "VALUE = 2")
     outputs = project.trigger(expect=1).cell("value")["outputs"]

@@ -128,7 +128,7 @@ def test_a_scheduled_run_catches_regressions_and_tells_slack(project, receiver, 
         git(project.root, "reflog", "expire", "--expire=now", "--all")
         git(project.root, "gc", "--quiet", "--prune=now")
         assert subprocess.run(["git", "cat-file", "-e", rounded], cwd=project.root).returncode != 0
-        shutil.rmtree(project.root / ".watchd/cache")
+        shutil.rmtree(opened(project).cache)
         messages = sql(project, "SELECT count(*) FROM deliveries")
 
         start_daemon()

@@ -46,7 +46,7 @@ def installed(project):
 
 
 def environments(project):
-    return list((project.root / ".watchd/cache/environments").iterdir())
+    return list((opened(project).cache / "environments").iterdir())
 
 
 def test_an_upgrade_under_unchanged_source_is_announced_with_the_package(project, index, receiver):
@@ -68,7 +68,7 @@ def test_an_upgrade_under_unchanged_source_is_announced_with_the_package(project
     assert "its code is the golden's, but dep 1.0 → 4.0" in only(project).reason
 
     add_wheel(index, "dep", "5.0", "VALUE = 2")
-    shutil.rmtree(project.root / ".watchd/cache")  # the golden's environment is made again, from its lock
+    shutil.rmtree(opened(project).cache)  # the golden's environment is made again, from its lock
     assert only(project).outputs.cause == "dependencies"
     project.watchd("baseline", "promote", "--reason", "upgraded", expect=0)
     assert only(project).outputs.verdict == "exact"
@@ -81,7 +81,7 @@ def test_a_golden_whose_packages_are_gone_is_a_finding_and_its_stored_bits_still
     next(index.iterdir()).unlink()
     add_wheel(index, "dep", "2.0", "VALUE = 1")
     assert only(project).status == "ok"  # its environment is still in the cache
-    shutil.rmtree(project.root / ".watchd/cache")
+    shutil.rmtree(opened(project).cache)
     result = only(project)
     assert (result.status, result.outputs.verdict) == ("failed", "exact")
     assert "the golden side did not run: the environment of" in result.reason and "dep==1.0" in result.reason
@@ -160,7 +160,7 @@ def test_a_wheel_that_is_replaced_under_the_same_name_is_another_environment(pro
     project.write("requirements.txt", "--no-index\n./vendor/dep-1.0-py3-none-any.whl\n")
     only(project)
     add_wheel(project.root / "vendor", "dep", "1.0", "VALUE = 20")
-    shutil.rmtree(project.root / ".watchd/cache")
+    shutil.rmtree(opened(project).cache)
     assert only(project).outputs.cause == "dependencies"
 
 

@@ -3,6 +3,7 @@
 import difflib
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -13,6 +14,7 @@ from watchd.records.builds import Cell, Selection
 from watchd.service import baselines, exchange, exporting
 from watchd.service.control import Control
 from watchd.service.golden_files import read_goldens
+from watchd.state import AFRESH
 
 
 def export(project, sources=False):
@@ -28,6 +30,10 @@ def take_in(project):
 def clone(project, *options):
     git(project.root.parent, "clone", "--quiet", *options, project.root.as_uri(), "clone")
     return Workspace(project.root.parent / "clone")
+
+
+def start_afresh(project):
+    subprocess.run(AFRESH, shell=True, cwd=project.root, check=True)
 
 
 @pytest.fixture
@@ -49,7 +55,7 @@ def test_an_empty_clone_rebuilds_goldens_from_their_commits(changed):
     assert golden["outcome"] == "reproduced"
     assert export(runner) == export(changed)
     assert [one.outcome for one in take_in(runner)] == ["present"]
-    shutil.rmtree(runner.root / ".watchd/cache")
+    shutil.rmtree(opened(runner).cache)
     outputs = run_here(runner).results[0].outputs
     assert (outputs.verdict, outputs.cause, outputs.differing) == ("changed", "code", 1)
 
@@ -77,7 +83,7 @@ def test_a_golden_that_gives_other_bits_on_import_keeps_its_exported_ones(projec
     project.write("studies/a.py", constant_study("os.environ.get('MODE', '')", before="import os"))
     run_here(project)
     export(project)
-    shutil.rmtree(project.root / ".watchd")
+    start_afresh(project)
     monkeypatch.setenv("MODE", "other")
     assert [one.outcome for one in take_in(project)] == ["differs"]
     outputs = run_here(project).results[0].outputs
@@ -154,13 +160,13 @@ def test_other_bits_on_other_hardware_are_recorded_anew(project):
     origin["machine"]["hardware"] = {"cpu": "another"}
     exported["cells"][0]["capture"]["output"]["digest"] = "0" * 64
     project.write("baselines/local/a.json", json.dumps(exported))
-    shutil.rmtree(project.root / ".watchd")
+    start_afresh(project)
     assert [one.outcome for one in take_in(project)] == ["rerecorded"]
     assert run_here(project).results[0].outputs.verdict == "exact"
 
 
 def test_a_first_golden_beside_an_exported_one_draws_a_warning(changed):
     export(changed)
-    shutil.rmtree(changed.root / ".watchd")
+    start_afresh(changed)
     assert "watchd baseline import" in changed.trigger(expect=0).err
     assert exchange.passed_over(run_here(changed), changed.root / "baselines") == []

@@ -225,8 +225,8 @@ def test_past_the_stated_size_only_digests_are_stored_and_a_change_is_still_loca
     project.write("kernel.py", "ONES = 1")
     run_here(project)
     assert sql(project, "SELECT octet_length(data) FROM blobs WHERE octet_length(data) > 9999") == [(1 << 20,)]
-    assert max(path.stat().st_size for path in (project.root / ".watchd/cache/blobs").iterdir()) == 1 << 20
-    shutil.rmtree(project.root / ".watchd/cache")
+    assert max(path.stat().st_size for path in (opened(project).cache / "blobs").iterdir()) == 1 << 20
+    shutil.rmtree(opened(project).cache)
     project.write("kernel.py", "ONES = 3")
     found = [(result.outputs.verdict, result.outputs.differing) for result in run_here(project).results]
     assert found == [("changed", 2)] * 4

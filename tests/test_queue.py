@@ -74,7 +74,7 @@ def test_two_projects_take_turns_at_the_machine(project, tmp_path):
     try:
         second = other.start("trigger")
         assert f"of {project.root} (pid {first.pid}," in read_until(second, "waiting for")
-        assert not (other.root / ".watchd/cache/builds").exists()
+        assert not (opened(other).cache / "builds").exists()
         gate.open()
         assert (first.wait(120), second.wait(120)) == (0, 0)
     finally:

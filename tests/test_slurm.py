@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.slurm import Slurm
-from tests.support import constant_study, gated_study, sql, wait_for
+from tests.support import constant_study, gated_study, opened, sql, wait_for
 
 ENTRY = '[[machine]]\nname = "cluster"\nkind = "slurm"\npartition = "bench"\nretries = 1\n'
 
@@ -43,7 +43,7 @@ def test_a_preempted_job_goes_on_from_its_finished_studies(project, cluster, rec
     assert [result["study"] for result in json.loads(out)["results"]] == ["a", "b"]
     assert seen.read_text() == loads and not receiver.requests
     wait_for(lambda: not cluster.processes())
-    assert not list(project.root.glob(".watchd/cache/slurm/**/errands/*"))
+    assert not list(opened(project).cache.glob("slurm/**/errands/*"))
 
 
 @pytest.mark.parametrize("ending", ["cancel", "kill"])

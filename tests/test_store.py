@@ -46,7 +46,7 @@ def test_runs_alerts_and_promotions_go_on_while_a_notebook_holds_the_database(pr
         assert "the results wait in .watchd/spool" in project.trigger(expect=1).err
         assert len(receiver.requests) == 1
         assert len(baselines.promote(opened(project), Selection(), None, "ada", "").accepted) == 1
-        shutil.rmtree(project.root / ".watchd/cache")
+        shutil.rmtree(opened(project).cache)
         assert run_here(project).results[0].outputs.verdict == "exact"
         assert "writes will go in later" in project.watchd("status", expect=0).out
         assert "holds the database open" in project.watchd("prune", expect=3).err
@@ -56,7 +56,7 @@ def test_runs_alerts_and_promotions_go_on_while_a_notebook_holds_the_database(pr
         assert database.execute(query).fetchall() == [("new",), ("changed",), ("exact",)]
         assert database.execute("SELECT who FROM current_goldens").fetchall() == [("ada",)]
         assert database.execute("SELECT state FROM deliveries").fetchall() == [("delivered",)]
-    shutil.rmtree(project.root / ".watchd/cache")
+    shutil.rmtree(opened(project).cache)
     assert run_here(project).results[0].outputs.verdict == "exact"
 
 

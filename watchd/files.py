@@ -38,10 +38,32 @@ def sync(path: Path) -> None:
 
 def put_blob(folder: Path, data: bytes) -> str:
     digest = hashlib.sha256(data).hexdigest()
-    path = folder / digest
-    if not path.exists() or path.stat().st_size != len(data):  # a power cut can leave it empty
-        write_atomically(path, data)
+    if not has_blob(folder, digest):
+        write_atomically(folder / digest, data)
     return digest
+
+
+def has_blob(folder: Path, digest: str) -> bool:
+    """A damaged one is deleted, so that whoever only asks whether it exists is not misled."""
+    try:
+        if digest_of_file(folder / digest) == digest:
+            return True
+    except FileNotFoundError:
+        return False
+    (folder / digest).unlink(missing_ok=True)
+    return False
+
+
+def digest_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def remove(path: Path) -> None:

@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
 
-from watchd.errors import BadInput, unknown
+from watchd.errors import BadInput, Failure, unknown
 from watchd.files import locked, write_atomically
 from watchd.privacy import Secrets, secrets_of
 from watchd.records.builds import digest_of
 from watchd.settings import MachineSettings, Settings
 from watchd.settings_file import parse_settings, read_settings
+from watchd.state import DATABASE, recover, shield, user_folder
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,18 @@ class Project:
 
     @property
     def database(self) -> Path:
-        return self.state / "watchd.duckdb"
+        return self.state / DATABASE
 
-    @property
+    @cached_property
     def cache(self) -> Path:
-        """Everything below here can be deleted between runs."""
-        return self.state / "cache"
+        """Outside the tree, where no project-wide edit reaches. All of it can be deleted between runs."""
+        if self.on_errand:
+            return self.state / "cache"
+        folder = cache_home() / "local" / self.identity
+        if not (folder / "owner").exists():
+            write_atomically(folder.parents[1] / ".gitignore", "*\n")  # some CI systems put it inside the checkout
+            write_atomically(folder / "owner", os.fsencode(f"{os.uname().nodename}\n{self.root}"))
+        return folder
 
     @property
     def blobs(self) -> Path:
@@ -112,19 +119,31 @@ class Project:
         """Stored on first use, so that a new host name changes nothing."""
         if self.name:
             return self.name
+        recover(self.root)
         path = self.state / "machine"
         if not path.exists():
             write_atomically(path, (os.environ.get("WATCHD_MACHINE", "").strip() or "local") + "\n")
-        return path.read_text(encoding="utf-8-sig").strip() or "local"
+        name = path.read_text("utf-8-sig", "replace").strip()
+        if not name or not name.isprintable() or "\ufffd" in name:
+            raise Failure(f"{path} is damaged; write this machine's name into it, which by default is `local`")
+        return name
 
     @cached_property
     def identity(self) -> str:
-        """Tells its folder on another machine from other projects', and from that of a copy of this one."""
-        path = self.state / "identity"
+        """Tells its caches, here and on other machines, from other projects' and from those of a copy of this one."""
+        recover(self.root)
         with locked(self.state / "identity.lock"):
-            if not path.exists():
-                write_atomically(path, token_hex(8))
-        return digest_of(path.read_text(), str(self.root))[:12]
+            if not (self.state / "identity").exists():
+                write_atomically(self.state / "identity", token_hex(8))
+        return identity_of(self.root)
+
+
+def identity_of(root: Path) -> str:
+    return digest_of((root / ".watchd" / "identity").read_text(errors="replace"), str(root))[:12]
+
+
+def cache_home() -> Path:
+    return user_folder("XDG_CACHE_HOME", "~/.cache")
 
 
 def open_project(folder: Path | None) -> Project:
@@ -137,8 +156,8 @@ def open_project(folder: Path | None) -> Project:
         if has_studies or (root / "watchd.toml").is_file() or (root / ".watchd").is_dir():
             text = read_settings(root / "watchd.toml")
             project = Project(root, parse_settings(text, str(root / "watchd.toml")), text)
-            if not (project.state / ".gitignore").exists():
-                write_atomically(project.state / ".gitignore", "*\n")
+            recover(root)
+            shield(root)
             return project
     raise BadInput(f"{start} has no studies/ folder or watchd.toml; start a project with `watchd init`")
 

@@ -52,6 +52,8 @@ class Rig:
         # Inherited by all that watchd starts, and unique to this rig: it is how survivors are found.
         self.lock = str(folder / "machine.lock")
         self.env = os.environ | {"WATCHD_LOCK": self.lock, "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+        # The caches share the project's disk, as they usually do. The database's copy lies on another.
+        self.env |= {"XDG_CACHE_HOME": str(self.state / "user-cache"), "XDG_STATE_HOME": str(folder / "user-state")}
         self.started: list[subprocess.Popen[bytes]] = []
 
     def write(self, name: str, content: str | bytes) -> None:

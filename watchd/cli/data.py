@@ -78,7 +78,7 @@ def prune(
 
     with common.progress() as control:
         done = retention.prune(open_project(project), control, days, dry_run)
-    sizes = f".watchd went from {amount(done.bytes_before, 'B')} to {amount(done.bytes_after, 'B')}"
+    sizes = f"its state and caches went from {amount(done.bytes_before, 'B')} to {amount(done.bytes_after, 'B')}"
     answer(
         as_json,
         done,

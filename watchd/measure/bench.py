@@ -20,6 +20,7 @@ class Bench:
     tick: Callable[[], None]  # raises Stopped when it is time to stop
     locks: dict[str, str] = field(default_factory=dict)  # so that equal requirements resolve alike throughout
     occupied: set[Path] = field(default_factory=set)  # the folders of builds that our own workers run in
+    checked: set[Path] = field(default_factory=set)  # the environments that were found whole
 
     def log(self, name: str) -> Log:
         return Log(self.logs / f"{name}.log", self.project.secrets)

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from watchd.errors import Failure
-from watchd.files import remove, write_atomically
+from watchd.files import has_blob, remove, write_atomically
 from watchd.measure.bench import Bench
 from watchd.measure.environment import build_variables, compilers
 from watchd.measure.interpreters import interpreter
@@ -21,6 +21,7 @@ from watchd.measure.trees import unpack
 from watchd.measure.venvs import ensure_python, read_lock, venv_of
 from watchd.project import Project
 from watchd.records.builds import Build, Environment, Source, digest_of
+from watchd.seals import damaged, look_over, read_seal, write_seal
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Built:
 
     @property
     def contents(self) -> Path:
-        """Lists the tree as the build commands left it. Written last, so it also says that they succeeded."""
+        """Lists the tree as the build commands left it."""
         return self.folder / "contents.json"
 
 
@@ -63,7 +64,7 @@ def ensure_built(bench: Bench, build: Build) -> Built:
     project = bench.project
     files = files_of(project.blobs, build.source)
     built = Built(build, project.cache / "builds" / build.id, ensure_python(bench, build, files))
-    if built.folder in bench.occupied or _is_whole(built):  # our own mark is no sign of a death
+    if built.folder in bench.occupied or _mended(project, built):  # our own mark is no sign of a death
         os.utime(built.folder)
         return built
     bench.show(f"building {build.source.label}")
@@ -77,26 +78,42 @@ def ensure_built(bench: Bench, build: Build) -> Built:
         raise
     if build.source.lock:
         (built.folder / "environment").symlink_to(venv_of(project, build))  # which is kept as long as the build is
-    write_atomically(built.contents, json.dumps({"at": str(built.folder), "paths": sorted(_paths(built.tree))}))
+    write_atomically(built.contents, json.dumps(sorted(_paths(built.tree))))
+    write_seal(built.folder)  # last, so it also says that the commands succeeded
     return built
 
 
-def _is_whole(built: Built) -> bool:
-    """A build that was moved with its project is not: it holds absolute paths."""
-    try:
-        contents = json.loads(built.contents.read_bytes())
-    except (OSError, ValueError):
+def _mended(project: Project, built: Built) -> bool:
+    """Undoes what has harmed a build, and says whether it is whole then."""
+    if (seal := read_seal(built.folder)) is None:
         return False
-    if contents["at"] != str(built.folder):
+    harmed = damaged(built.folder, seal)
+    if built.contents.name in harmed:
         return False
-    present = set(_paths(built.tree))
-    if (built.folder / "in-use").exists():
-        # A worker died in mid-call. It may have left a lock or half a file, in a cache or beside the code.
-        remove(built.caches)
-        for path in present - set(contents["paths"]):
-            remove(built.tree / path)
-        (built.folder / "in-use").unlink()
-    return present.issuperset(contents["paths"])
+    made = set(json.loads(built.contents.read_bytes()))
+    edited = {name for name in harmed if name.removeprefix("tree/") in made}
+    for name in edited:  # such as a table of results that a script writes over
+        path, digest = built.folder / name, seal.files[name][1]
+        if not path.is_file() or digest.startswith("->") or not has_blob(project.blobs, digest):
+            return False
+        path.write_bytes((project.blobs / digest).read_bytes())
+    mark = built.folder / "in-use"
+    if harmed - edited or mark.exists():
+        # A cache is damaged, or a worker died in mid-call and may have left a lock or half a file.
+        for path in (built.caches, *(built.tree / name for name in set(_paths(built.tree)) - made), mark):
+            remove(path)
+        for path in list(built.tree.rglob("__pycache__")):
+            remove(path)
+        write_seal(built.folder, look_over(built.folder, seal))
+    return made <= set(_paths(built.tree))
+
+
+def _seal_caches(built: Built) -> None:
+    """Takes in what workers have added, but not what they did to the build's own files."""
+    if seal := read_seal(built.folder):  # a copy has none
+        made = {built.contents.name, *(f"tree/{name}" for name in json.loads(built.contents.read_bytes()))}
+        own = {name: entry for name, entry in seal.files.items() if name in made}
+        write_seal(built.folder, replace(seal, files=look_over(built.folder, seal).files | own))
 
 
 def _paths(tree: Path) -> Iterator[str]:
@@ -153,6 +170,8 @@ def in_use(bench: Bench, built: Built, harmed: set[Path]) -> Iterator[None]:
         bench.occupied.discard(built.folder)
     if built.folder not in harmed:
         mark.unlink(missing_ok=True)
+        with suppress(OSError):  # with the old seal, the caches are only made again
+            _seal_caches(built)
 
 
 def clear_locks(built: Built) -> None:

@@ -1,17 +1,22 @@
 """Which blobs, builds and environments are needed, and dropping the rest from the cache."""
 
+import os
+import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from watchd.errors import BadInput, Failure
 from watchd.files import children, remove
 from watchd.measure.builds import identify
 from watchd.measure.sources import files_of
 from watchd.measure.venvs import venv_of
-from watchd.project import Project
+from watchd.project import Project, identity_of
 from watchd.records.builds import Capture, Golden, Source
+from watchd.state import drop_old_copies
 
 SPARE_BUILDS = 4
+UNUSED_DAYS = 30
 
 
 def source_blobs(project: Project, source: Source) -> set[str]:
@@ -65,3 +70,17 @@ def tidy(
         if folder.name not in used:
             remove(folder)
     remove(project.cache / "copies")
+
+
+def drop_abandoned(project: Project) -> None:
+    """The caches of projects that are gone. Hosts may share a home, so another host's go only by their age."""
+    remove(project.state / "cache")  # where earlier releases kept them
+    drop_old_copies(project.root)
+    (project.cache / "owner").touch()
+    for folder in children(project.cache.parent):
+        with suppress(OSError):
+            host, _, root = os.fsdecode((folder / "owner").read_bytes()).partition("\n")
+            old = time.time() - (folder / "owner").stat().st_mtime > UNUSED_DAYS * 86400
+            gone = not Path(root, ".watchd", "identity").exists() or identity_of(Path(root)) != folder.name
+            if gone and folder != project.cache and (old or host == os.uname().nodename):
+                remove(folder)

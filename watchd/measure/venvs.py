@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from watchd.errors import BadInput, Failure, Unbuilt
-from watchd.files import children, put_blob, remove, write_atomically
+from watchd.files import children, put_blob, remove
 from watchd.measure.bench import Bench
 from watchd.measure.interpreters import OWN_VARIABLES, python_path
 from watchd.measure.locks import by_index, has_option, local_path, lock_lines, refuse_other_tools, requirement_texts
@@ -15,6 +15,7 @@ from watchd.measure.processes import run_logged
 from watchd.measure.trees import unpack
 from watchd.project import Project
 from watchd.records.builds import Build, Source, SourceFile, digest_of
+from watchd.seals import is_whole, write_seal
 
 _EMIT = ("--emit-index-url", "--emit-find-links", "--emit-build-options", "--emit-index-annotation")
 
@@ -82,9 +83,9 @@ def ensure_python(bench: Bench, build: Build, files: Sequence[SourceFile]) -> Pa
     if source.lock is None:
         return python_path(project.root, source.python)
     folder = venv_of(project, build)
-    python, mark = folder / "bin" / "python", folder / "made-at"
-    # Scripts in it hold absolute paths, so one that was moved with its project is made again.
-    if python.exists() and mark.exists() and mark.read_bytes() == bytes(folder):
+    python = folder / "bin" / "python"
+    if python.exists() and (folder in bench.checked or is_whole(folder)):
+        bench.checked.add(folder)
         return python
     bench.show(f"making the environment of {source.label}")
     failed = f"the environment of {source.label} could not be made"
@@ -99,7 +100,7 @@ def ensure_python(bench: Bench, build: Build, files: Sequence[SourceFile]) -> Pa
     except BaseException:
         remove(folder)
         raise
-    write_atomically(mark, bytes(folder))
+    write_seal(folder)
     return python
 
 

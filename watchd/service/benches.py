@@ -96,6 +96,7 @@ def tidy_caches(project: Project, goldens: Sequence[Golden], spare_builds: int =
     # Other machines keep their builds themselves, but may ask for any blob again.
     others = [golden for golden in goldens if not here or golden.machine.name != here.machine_name]
     caches.tidy(here or project, waiting, own, spare_builds, caches.needed_blobs(project, [], others))
+    caches.drop_abandoned(project)
 
 
 def every_golden(store: Store) -> list[Golden]:

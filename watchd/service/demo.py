@@ -12,6 +12,7 @@ from watchd.records.jobs import Options
 from watchd.records.results import RunReport
 from watchd.service import pipeline
 from watchd.service.control import Control
+from watchd.state import start_anew
 
 # The user may have no identity, or hooks and signing that a demonstration must not set off.
 _GIT = {
@@ -56,6 +57,7 @@ def play(folder: Path, control: Control) -> Iterator[tuple[Commit, RunReport]]:
         raise BadInput(f"{folder} exists and is not an empty folder; nothing was written. Name another folder")
     git(Path("/"), "--version")  # without git, fail before anything is written
     template = shipped("templates") / "demo"
+    start_anew(folder)
     (folder / "studies").mkdir(parents=True)
     for path in (*template.rglob("*.py"), template / "watchd.toml"):
         (folder / path.relative_to(template)).write_bytes(path.read_bytes())

@@ -4,9 +4,10 @@ import errno
 import os
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from watchd.errors import Failure
-from watchd.project import Project
+from watchd.project import Project, cache_home
 
 RESERVE = 16 << 20
 LEAST_FREE = 64 << 20
@@ -15,7 +16,7 @@ LEAST_FREE = 64 << 20
 def keep_reserve(project: Project) -> int:
     """Holds some disk while there is plenty, and gives it back when there is not. Returns the free bytes."""
     reserve = project.state / "reserve"
-    if (free := shutil.disk_usage(project.state).free) < RESERVE:
+    if (free := _free(project.state)) < RESERVE:
         reserve.unlink(missing_ok=True)
     elif free > LEAST_FREE and not reserve.exists():
         with suppress(OSError), reserve.open("wb") as file:
@@ -27,7 +28,7 @@ def keep_reserve(project: Project) -> int:
 
 
 def require_room(project: Project) -> None:
-    if (free := keep_reserve(project)) < LEAST_FREE:
+    if (free := min(keep_reserve(project), _free(cache_home()))) < LEAST_FREE:
         raise Failure(_full(project, f" ({free >> 20} MiB free)"))
 
 
@@ -38,4 +39,10 @@ def explain(project: Project, error: Exception) -> str:
 
 
 def _full(project: Project, detail: str) -> str:
-    return f"the disk under {project.state} is full{detail}; make room, or run `watchd prune`"
+    fullest = min((project.state, cache_home()), key=_free)
+    return f"the disk under {fullest} is full{detail}; make room, or run `watchd prune`"
+
+
+def _free(folder: Path) -> int:
+    """In whole MiB, so that two folders on one busy disk come out alike."""
+    return shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free >> 20 << 20

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import itertools
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from watchd.files import locked, remove, try_lock
+from watchd.files import link_or_copy, locked, remove, try_lock
 from watchd.project import Project
 
 MANIFEST = "manifest.json"
@@ -109,13 +108,6 @@ def drafting(project: Project) -> Iterator[Draft]:
         raise OSError(f"{project.site} is a link; remove it, and link to that folder instead, or use [site] upload")
     with scratch(project) as folder:
         yield Draft(project, folder)
-
-
-def link_or_copy(source: str | Path, target: str | Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 def _manifest(site: Path) -> Manifest:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 
 from watchd.phrases import printable
-from watchd.project import Project
+from watchd.project import Project, cache_home
 from watchd.records.results import Run
 from watchd.records.site import Snapshot
 from watchd.report.site import downloads, overview, studies, trends
@@ -41,12 +41,10 @@ def republish(store: Store) -> None:
 
 
 def _publish(project: Project, opener: Opener, again: Collection[str] | None) -> None:
-    compiled = project.cache / "templates"
-    compiled.mkdir(parents=True, exist_ok=True)
     with drafting(project) as draft:
         with opener() as store:
             manifest, snapshot = Manifest(time.time_ns()), _snapshot(store)
-        site = Site(snapshot, compiled)
+        site = Site(snapshot, cache_home() / "templates")
         pages, lacking = RunPages(site), []
         for run in (run for run in site.ledger.runs if not run.pruned):
             stamp, files = draft.before.runs.get(run.id, ("", {}))

@@ -74,7 +74,7 @@ def _requests(project: Project) -> Iterator[Request]:
         if path.suffix == ".json":
             try:
                 yield msgspec.json.decode(path.read_bytes(), type=Request)
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
                 path.rename(path.with_suffix(".unreadable"))
 
 

@@ -1,8 +1,8 @@
 """Drops old trials, outputs, logs and caches; never a verdict, or what it takes to rebuild a golden."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from watchd.files import children, remove, write_atomically
 from watchd.measure import caches
@@ -26,7 +26,7 @@ class Pruned:
 def prune(project: Project, control: Control, days: float | None, dry_run: bool) -> Pruned:
     cutoff = _cutoff(project.settings.retention.days if days is None else days)
     with control.catching_signals(), machine_turn(project, control, "`watchd prune`"):
-        before = _size(project.state)
+        before = _size(project)
         with open_store(project) as store:
             store.require_own("prune")
             expired = upkeep.expired_runs(store, cutoff, project.settings.retention.runs)
@@ -37,7 +37,7 @@ def prune(project: Project, control: Control, days: float | None, dry_run: bool)
             _drop(store, expired, cutoff)
             publish_all(store)
         _compact(project)
-        return Pruned(len(expired), before, _size(project.state))
+        return Pruned(len(expired), before, _size(project))
 
 
 def prune_when_due(project: Project) -> None:
@@ -50,8 +50,10 @@ def prune_when_due(project: Project) -> None:
         _drop(store, expired, cutoff)
         if expired:
             republish(store)  # or pages would link to the runs that went
-    mark = project.state / "compacted"
-    if project.database.stat().st_size > 2 * (int(mark.read_text() or 0) if mark.exists() else 0) + SLACK_BYTES:
+    compacted = 0
+    with suppress(OSError, ValueError):
+        compacted = int((project.state / "compacted").read_text())
+    if project.database.stat().st_size > 2 * compacted + SLACK_BYTES:
         _compact(project)
 
 
@@ -86,5 +88,6 @@ def _compact(project: Project) -> None:
     write_atomically(project.state / "compacted", str(project.database.stat().st_size))
 
 
-def _size(folder: Path) -> int:
-    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
+def _size(project: Project) -> int:
+    paths = (*project.state.rglob("*"), *project.cache.rglob("*"))
+    return sum(path.lstat().st_size for path in paths if not path.is_dir())

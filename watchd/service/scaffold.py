@@ -8,6 +8,7 @@ from pathlib import Path
 from watchd.errors import BadInput, unknown
 from watchd.measure.on_demand import says_on_demand
 from watchd.project import shipped
+from watchd.state import start_anew
 
 STARTER = "starter"
 SETTINGS = Path("watchd.toml")
@@ -30,6 +31,7 @@ def init(root: Path, example: str) -> list[Path]:
     for name, source in files.items():
         _refuse_clash(root, name, source)
     new = {root / name: source for name, source in files.items() if not (root / name).exists()}
+    start_anew(root)
     for target, source in new.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(source.read_bytes())

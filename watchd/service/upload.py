@@ -6,13 +6,13 @@ import traceback
 from collections.abc import Sequence
 
 from watchd.errors import Failure, Stopped
-from watchd.files import locked, write_atomically
+from watchd.files import link_or_copy, locked, write_atomically
 from watchd.measure.bench import Bench
 from watchd.measure.processes import Log, how_it_ended, run_logged
 from watchd.project import Project
 from watchd.report import messages
 from watchd.service.control import now
-from watchd.service.drafts import link_or_copy, scratch
+from watchd.service.drafts import scratch
 from watchd.service.publishing import publish
 from watchd.service.recording import new_delivery
 from watchd.service.upload_state import last_failure, remember

@@ -9,7 +9,7 @@ from watchd.project import Project
 def last_failure(project: Project) -> str | None:
     stages = ("site", "upload") if project.settings.site.upload else ("site",)
     paths = (project.state / f"{stage}-failed" for stage in stages)
-    return next((path.read_text() for path in paths if path.exists()), None)
+    return next((path.read_text(errors="replace") for path in paths if path.exists()), None)
 
 
 def remember(project: Project, stage: Literal["site", "upload"], trouble: str | None) -> None:

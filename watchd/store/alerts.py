@@ -72,7 +72,7 @@ def silences(store: Store) -> list[Silence]:
 def waiting_deliveries(store: Store) -> list[Delivery]:
     return [
         parse(text, Delivery)
-        for text in store.column("SELECT record FROM deliveries WHERE state = 'waiting' ORDER BY created")
+        for text in store.column("SELECT record FROM deliveries WHERE state = 'waiting' ORDER BY sequence")
     ]
 
 
@@ -80,14 +80,14 @@ def failed_deliveries(store: Store, since: datetime, limit: int) -> list[Deliver
     """Older ones too, until a later message has got through to their webhook."""
     query = (
         "SELECT record FROM deliveries lost WHERE state = 'failed' AND (created > ?::TIMESTAMP OR NOT EXISTS ("
-        " SELECT 1 FROM deliveries WHERE state = 'delivered' AND webhook = lost.webhook AND created > lost.created"
-        ")) ORDER BY created DESC LIMIT ?"
+        " SELECT 1 FROM deliveries WHERE state = 'delivered' AND webhook = lost.webhook AND sequence > lost.sequence"
+        ")) ORDER BY sequence DESC LIMIT ?"
     )
     return [parse(text, Delivery) for text in store.column(query, since.isoformat(), limit)]
 
 
 def last_delivered(store: Store) -> dict[str, Delivery]:
-    query = "SELECT webhook, arg_max(record, created) FROM deliveries WHERE state = 'delivered' GROUP BY webhook"
+    query = "SELECT webhook, arg_max(record, sequence) FROM deliveries WHERE state = 'delivered' GROUP BY webhook"
     return {webhook: parse(text, Delivery) for webhook, text in store.rows(query)}
 
 
@@ -95,9 +95,9 @@ def lost_findings(store: Store, webhook: str) -> set[str]:
     """The ids of the findings whose last message to this webhook failed for good."""
     query = (
         "SELECT finding FROM ("
-        " SELECT state, created, unnest(json_extract_string(record, '$.findings[*]')) AS finding"
+        " SELECT state, sequence, unnest(json_extract_string(record, '$.findings[*]')) AS finding"
         " FROM deliveries WHERE webhook = ?"
-        ") GROUP BY finding HAVING arg_max(state, created) = 'failed'"
+        ") GROUP BY finding HAVING arg_max(state, sequence) = 'failed'"
     )
     return set(store.column(query, webhook))
 
@@ -106,6 +106,6 @@ def failing_webhooks(store: Store) -> set[str]:
     """Those whose last settled message failed for good."""
     query = (
         "SELECT webhook FROM deliveries WHERE state <> 'waiting'"
-        " GROUP BY webhook HAVING arg_max(state, created) = 'failed'"
+        " GROUP BY webhook HAVING arg_max(state, sequence) = 'failed'"
     )
     return set(store.column(query))

@@ -7,7 +7,7 @@ from watchd.store.spool import Entry
 
 
 def add_bisection(entry: Entry, bisection: Bisection) -> None:
-    entry.add("bisections", id=bisection.id, record=bisection)
+    entry.add("bisections", id=bisection.id, record=bisection, sequence=None)  # to be numbered anew, as the last
 
 
 def bisection_with_id(store: Store, name: str) -> Bisection | None:
@@ -17,7 +17,7 @@ def bisection_with_id(store: Store, name: str) -> Bisection | None:
 
 
 def last_bisection(store: Store) -> Bisection | None:
-    query = "SELECT record FROM bisections ORDER BY (record ->> 'time')::TIMESTAMP DESC LIMIT 1"
+    query = "SELECT record FROM bisections ORDER BY sequence DESC LIMIT 1"
     return next((parse(text, Bisection) for text in store.column(query)), None)
 
 

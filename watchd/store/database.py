@@ -1,6 +1,7 @@
 """Short connections to the project's database, also while another program holds it open."""
 
 import secrets
+import shlex
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,8 +13,9 @@ from typing import Any
 import duckdb
 
 from watchd.errors import BadInput, Failure
-from watchd.files import locked, remove, write_atomically
+from watchd.files import has_blob, locked, remove, write_atomically
 from watchd.project import Project
+from watchd.state import DATABASE, copy_folder, keep_copy, recover
 from watchd.store import spool
 from watchd.store.schema import migrate
 from watchd.store.spool import Entry, to_json
@@ -25,6 +27,11 @@ CONFIG: dict[str, Any] = {
     "threads": 1,
 }
 PATIENCE = 1.0  # seconds to wait for someone's quick query
+# When this changes, the copy outside the tree is renewed. It does not with each study, since a real copy takes time.
+_REVISION = (
+    "SELECT (SELECT sum(hash(id, machine, undone)) FROM goldens), (SELECT sum(hash(id, finished)) FROM runs "
+    "WHERE finished IS NOT NULL), (SELECT sum(hash(record)) FROM silences), (SELECT count(*) FROM points)"
+)
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,8 @@ class Store:
         return self.column(f"{among('?')} EXCEPT SELECT digest FROM blobs", to_json(wanted)) if wanted else []
 
     def fetch_blobs(self, digests: Iterable[str]) -> None:
-        """Puts stored blobs into the project's cache, where they are missing."""
-        if missing := [digest for digest in digests if not (self.project.blobs / digest).exists()]:
+        """Puts stored blobs into the project's cache, where they are missing or damaged."""
+        if missing := [digest for digest in digests if not has_blob(self.project.blobs, digest)]:
             found = self.connection.execute(
                 f"SELECT digest, data FROM blobs WHERE digest IN ({among('?')})", [to_json(missing)]
             )
@@ -118,6 +125,9 @@ def opened(project: Project) -> Iterator[Store]:
             store = Store(project, connection, held_by)
             store.catch_up()
             yield store
+            (revision,) = store.rows(_REVISION)
+        if held_by is None:
+            keep_copy(project.root, str(revision))
     except (
         duckdb.IOException,
         duckdb.FatalException,
@@ -138,7 +148,7 @@ def _unusable(error: duckdb.Error) -> Failure:
 
 
 def _connect(project: Project) -> tuple[duckdb.DuckDBPyConnection, str | None]:
-    folder = project.cache / "stand-in"
+    folder = project.state / "stand-in"
     _ensure_database(project)
     deadline = time.monotonic() + (0 if folder.exists() else PATIENCE)
     while True:
@@ -159,11 +169,14 @@ def _connect(project: Project) -> tuple[duckdb.DuckDBPyConnection, str | None]:
 def _ensure_database(project: Project) -> None:
     """A second, empty database would take whatever is measured next for the goldens, regressions and all."""
     marker = project.state / "database-created"
+    recover(project.root)
     if not project.database.exists():
         if marker.exists():
+            copy = copy_folder(project.root) / DATABASE
             raise Failure(
                 f"{project.database} is missing, and the goldens with it. Put it back, or a backup with "
-                f"`watchd restore FILE`. To start afresh on purpose, delete {marker}"
+                f"`watchd restore {shlex.quote(str(copy)) if copy.exists() else 'FILE'}`. "
+                f"To start afresh on purpose, delete {marker}"
             )
         _create(project.database)
     if not marker.exists():

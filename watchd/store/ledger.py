@@ -88,7 +88,7 @@ def _trials(store: Store, span: tuple[str, str], keys: Sequence[str]) -> list[tu
 def latest_studies(store: Store) -> dict[tuple[str, str], StudyReport]:
     """By machine and study: the notes and summaries of the last run that was no side run."""
     rows = store.rows(
-        "SELECT machine, study, arg_max(record, started) FROM study_runs JOIN runs ON runs.id = run "
+        "SELECT machine, study, arg_max(record, sequence) FROM study_runs JOIN runs ON runs.id = run "
         "WHERE NOT side GROUP BY ALL"
     )
     return {(machine, study): parse(text, StudyReport) for machine, study, text in rows}
@@ -116,7 +116,7 @@ def recent_notices(store: Store, runs: int) -> list[Notice]:
     """Of the last runs that had any, newest first."""
     query = (
         "SELECT record FROM notices JOIN ("
-        " SELECT id AS run, started FROM runs WHERE id IN (SELECT run FROM notices) ORDER BY started DESC LIMIT ?"
-        ") USING (run) ORDER BY started DESC, id"
+        " SELECT id AS run, sequence FROM runs WHERE id IN (SELECT run FROM notices) ORDER BY sequence DESC LIMIT ?"
+        ") USING (run) ORDER BY sequence DESC, id"
     )
     return [parse(text, Notice) for text in store.column(query, runs)]

@@ -165,7 +165,7 @@ def find_runs(store: Store, where: str = "true", *parameters: Any, limit: int | 
     """Newest first."""
     rows = store.rows(
         "SELECT id, started, machine_record, profile, origin, state, reason, finished, build, side, pruned, remote "
-        f"FROM runs WHERE {where} ORDER BY started DESC, id DESC LIMIT ?",
+        f"FROM runs WHERE {where} ORDER BY sequence DESC LIMIT ?",
         *parameters,
         limit,
     )
@@ -268,9 +268,9 @@ def latest_results(store: Store, machine: str) -> list[tuple[str, Result]]:
     """Each cell's last result that was no side run's, with that run's id. Newest first."""
     rows = store.rows(
         "SELECT run, list(cell) FROM ("
-        " SELECT cell, arg_max(run, started) AS run, max(started) AS started FROM results JOIN runs ON runs.id = run"
+        " SELECT cell, arg_max(run, sequence) AS run, max(sequence) AS last FROM results JOIN runs ON runs.id = run"
         " WHERE machine = ? AND NOT side GROUP BY cell"
-        ") GROUP BY run ORDER BY max(started) DESC",
+        ") GROUP BY run ORDER BY max(last) DESC",
         machine,
     )
     return results_of(store, dict(rows))

@@ -3,10 +3,10 @@
 from watchd.store.database import Store
 
 
-def last_measured(store: Store, machine: str) -> dict[str, float]:
-    """By study, in seconds since 1970."""
+def last_measured(store: Store, machine: str) -> dict[str, int]:
+    """By study: the place of its last run among all runs."""
     query = (
-        "SELECT study, epoch(max(started)) FROM study_runs JOIN runs ON runs.id = study_runs.run"
+        "SELECT study, max(sequence) FROM study_runs JOIN runs ON runs.id = study_runs.run"
         " WHERE machine = ? AND NOT side GROUP BY study"
     )
     return dict(store.rows(query, machine))
@@ -14,5 +14,5 @@ def last_measured(store: Store, machine: str) -> dict[str, float]:
 
 def last_ended(store: Store, machine: str, schedule: str) -> str | None:
     """The id of a schedule's last run that is no longer under way."""
-    query = "SELECT id FROM runs WHERE machine = ? AND origin = ? AND state <> 'running' ORDER BY started DESC LIMIT 1"
+    query = "SELECT id FROM runs WHERE machine = ? AND origin = ? AND state <> 'running' ORDER BY sequence DESC LIMIT 1"
     return next(iter(store.column(query, machine, schedule)), None)

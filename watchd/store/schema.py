@@ -4,6 +4,19 @@ from duckdb import DuckDBPyConnection
 
 from watchd.errors import BadInput
 
+# These tables' rows have a `sequence`, the order in which they were stored, since a clock can be set back.
+# Each is listed with what orders the rows that come in together.
+NUMBERED = {"runs": "started", "deliveries": "created", "bisections": "(record ->> 'time')::TIMESTAMP"}
+
+
+def number_new_rows(table: str) -> str:
+    return (
+        f"UPDATE {table} SET sequence = (SELECT coalesce(max(sequence), 0) FROM {table}) + place FROM ("
+        f" SELECT id, row_number() OVER (ORDER BY {NUMBERED[table]}, id) AS place FROM {table} WHERE sequence IS NULL"
+        f") AS added WHERE {table}.id = added.id"
+    )
+
+
 MIGRATIONS = [
     """
     CREATE TABLE applied (entry VARCHAR PRIMARY KEY);
@@ -82,6 +95,19 @@ MIGRATIONS = [
     ALTER TABLE results ADD COLUMN speed VARCHAR;
     ALTER TABLE results ADD COLUMN bit_equal BOOLEAN;
     UPDATE results SET bit_equal = (record ->> '$.reference.bit_equal') = 'true'
+    """,
+    """
+    ALTER TABLE runs ADD COLUMN sequence BIGINT;
+    ALTER TABLE deliveries ADD COLUMN sequence BIGINT;
+    ALTER TABLE bisections ADD COLUMN sequence BIGINT;
+    UPDATE runs SET sequence = place
+        FROM (SELECT id, row_number() OVER (ORDER BY started, id) AS place FROM runs) old WHERE runs.id = old.id;
+    UPDATE deliveries SET sequence = place
+        FROM (SELECT id, row_number() OVER (ORDER BY created, id) AS place FROM deliveries) old
+        WHERE deliveries.id = old.id;
+    UPDATE bisections SET sequence = place
+        FROM (SELECT id, row_number() OVER (ORDER BY (record ->> 'time')::TIMESTAMP) AS place FROM bisections) old
+        WHERE bisections.id = old.id
     """,
 ]
 

@@ -2,8 +2,6 @@
 
 import glob
 import json
-import os
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +13,8 @@ import msgspec
 from duckdb import DuckDBPyConnection
 
 from watchd.errors import Failure
-from watchd.files import children, remove, sync, write_atomically
+from watchd.files import children, link_or_copy, remove, sync, write_atomically
+from watchd.store.schema import NUMBERED, number_new_rows
 
 BLOB_BYTES_AT_ONCE = 64 << 20
 # What an entry's own content can cause. A full disk or a damaged database is not among them: the entry must wait.
@@ -55,17 +54,14 @@ def write(spool: Path, name: str, entry: Entry, blobs: Iterable[Path]) -> None:
     remove(partial)
     partial.mkdir(parents=True)
     for blob in blobs:
-        try:
-            os.link(blob, partial / blob.name)
-        except OSError:
-            shutil.copyfile(blob, partial / blob.name)
+        link_or_copy(blob, partial / blob.name)
     write_atomically(partial / "rows.json", to_json(entry.rows), durable=True)
     partial.rename(spool / name)
     sync(spool)
 
 
 def waiting(spool: Path) -> list[Path]:
-    return [path for path in children(spool) if not path.name.startswith(".")]
+    return [path for path in children(spool) if path.name.partition("-")[0].isdecimal()]
 
 
 def apply(connection: DuckDBPyConnection, folder: Path) -> None:
@@ -115,6 +111,8 @@ def _insert(connection: DuckDBPyConnection, folder: Path) -> None:
             "AND parse_filename(filename) NOT IN (SELECT digest FROM blobs)",
             [[glob.escape(str(path)) for path in batch]],
         )
+    for table in rows.keys() & NUMBERED:
+        connection.execute(number_new_rows(table))
     connection.execute("INSERT INTO applied VALUES (?)", [folder.name])
     connection.commit()
 

@@ -67,7 +67,7 @@ def timed_cells(store: Store, runs: Sequence[str]) -> list[tuple[Cell, float, bo
     rows = store.rows(
         "SELECT study, params, variant, (record ->> '$.latency.threshold')::DOUBLE, (record ->> '$.advisory')::BOOLEAN "
         "FROM results JOIN cells ON cells.id = cell SEMI JOIN ("
-        " SELECT cell, arg_max(run, started) AS run FROM results JOIN runs ON runs.id = run"
+        " SELECT cell, arg_max(run, sequence) AS run FROM results JOIN runs ON runs.id = run"
         f" WHERE run IN ({among('?')}) AND seconds > 0 GROUP BY cell"
         f") last USING (cell, run) WHERE run IN ({among('?')}) ORDER BY study, position, cell",
         to_json(runs),

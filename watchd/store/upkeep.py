@@ -111,9 +111,9 @@ def _refuse_if_held(project: Project) -> None:
 def expired_runs(store: Store, before: datetime, keep: int | None) -> list[str]:
     """Never the newest run of a study, which `promote` may still take."""
     return store.column(
-        "SELECT id FROM (SELECT *, row_number() OVER (ORDER BY started DESC) AS age FROM runs) "
+        "SELECT id FROM (SELECT *, row_number() OVER (ORDER BY sequence DESC) AS age FROM runs) "
         "WHERE NOT pruned AND state <> 'running' AND (started < ?::TIMESTAMP OR age > ?) AND id NOT IN ("
-        " SELECT arg_max(run, started) FROM study_runs JOIN runs ON runs.id = run"
+        " SELECT arg_max(run, sequence) FROM study_runs JOIN runs ON runs.id = run"
         " WHERE NOT side GROUP BY machine, study)",
         before.astimezone(UTC).isoformat(),
         keep,

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,20 @@ def own_order(value: Any) -> dict[str, int]:
 
 
 def keep(blobs: Path, digest: str, data: bytes | memoryview) -> None:
-    if not (blobs / digest).exists():
+    if not (blobs / digest).exists() or _digest_of_file(blobs / digest, (blobs / digest).stat().st_ctime_ns) != digest:
         partial = blobs / f".{os.getpid()}.partial"
         partial.write_bytes(data)
         partial.replace(blobs / digest)
+
+
+@cache
+def _digest_of_file(path: Path, changed: int) -> str:
+    """Read once, unless it has `changed` since."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 18):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def fingerprint(inputs: Any, each: dict[str, list[Any]] | None = None) -> str:

@@ -3,7 +3,9 @@
 import hashlib
 import math
 import re
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from os.path import commonprefix
@@ -12,11 +14,11 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, MemcachedBytecodeCache, StrictUndefined
 from markupsafe import Markup
 
 from watchd import phrases
-from watchd.files import children
+from watchd.files import children, write_atomically
 from watchd.judge.findings import silencing
 from watchd.judge.symptoms import worst_first
 from watchd.project import shipped
@@ -34,6 +36,19 @@ from watchd.report.terminal import value
 T = TypeVar("T")
 File = tuple[str, bytes]
 SPARK_POINTS = 40
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    """Compiled templates, with zlib's checksum. Jinja takes any error here for a miss, and compiles again."""
+
+    folder: Path
+
+    def get(self, key: str) -> bytes:
+        return zlib.decompress((self.folder / key).read_bytes())
+
+    def set(self, key: str, value: bytes) -> None:
+        write_atomically(self.folder / key, zlib.compress(value))
 
 
 class Site:
@@ -65,7 +80,7 @@ class Site:
         self.edition = version(_json([design(), len(self.runs), len(self.paged), snapshot.dues]))
         self._onsets: dict[tuple[str, str, str], dict[str, Onset]] = {}
         self.templates = _templates()
-        self.templates.bytecode_cache = FileSystemBytecodeCache(str(compiled))
+        self.templates.bytecode_cache = MemcachedBytecodeCache(_Compiled(compiled), prefix="")  # type: ignore[arg-type]
 
     def _current(self, machine: str) -> list[tuple[str, Result]]:
         """Without the cells that were retired, or that their study no longer has."""

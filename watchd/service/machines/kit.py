@@ -18,6 +18,7 @@ from watchd.measure.bench import Bench
 from watchd.measure.interpreters import KIT_MARK, package_name
 from watchd.measure.venvs import run_uv
 from watchd.records.builds import digest_of
+from watchd.seals import is_whole, write_seal
 from watchd.service.machines.landing import UNUSED_DAYS
 
 MEASURING = ("cronsim", "ml-dtypes", "msgspec", "numpy", "nvidia-ml-py", "pathspec", "psutil")
@@ -49,7 +50,8 @@ def packages(bench: Bench, wanted: Sequence[str], python: str, platform: Sequenc
     name = packages_name(wanted, python, platform)
     folder = bench.project.cache / "kits" / name
     with locked(bench.project.state / "kits.lock"):  # machines of one platform share a kit
-        if not folder.exists():
+        if not is_whole(folder):
+            remove(folder)
             bench.say(f"setting watchd up for Python {python} on {_target(platform)}")
             _fetch(bench, folder, wanted, ["--python-version", python, "--python-platform", _target(platform)])
         folder.touch()
@@ -80,7 +82,7 @@ def _fetch(bench: Bench, folder: Path, wanted: Sequence[str], target: Sequence[s
         *pins,
     )
     (partial / KIT_MARK).touch()
-    partial.rename(folder)
+    write_seal(partial.rename(folder))
 
 
 def _pins(wanted: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ It is sent as text, to a Python that may be too old and has nothing installed: s
 and to syntax that lets an old one say its version.
 """
 
+import hashlib
 import json
 import os
 import platform
@@ -17,7 +18,8 @@ from pathlib import Path
 from typing import IO, Any
 
 MAGIC = b"\n--- watchd ---\n"
-UNUSED_DAYS = 30
+UNUSED_DAYS = 30  # after which a kit is deleted
+ABANDONED_DAYS = 90  # and a project's folder
 
 
 def look(folder: Path, request: "dict[str, Any]") -> "dict[str, Any]":
@@ -31,8 +33,18 @@ def look(folder: Path, request: "dict[str, Any]") -> "dict[str, Any]":
     found["platform"] = [sys.platform, platform.machine(), platform.libc_ver()[1] or platform.mac_ver()[0]]
     found["kits"] = [path.name for path in kits.glob("[!.]*")]
     found["packages"] = {name: one.version for name in request["packages"] for one in metadata.distributions(name=name)}
-    found["lacking"] = [digest for digest in request["digests"] if not (blobs / digest).exists()]
+    for project in folder.glob("projects/*"):
+        with suppress(OSError):
+            if time.time() - (project / ".watchd" / "errands").stat().st_mtime > ABANDONED_DAYS * 86400:
+                shutil.rmtree(project)
+    found["lacking"] = [digest for digest in request["digests"] if _digest(blobs / digest) != digest]
     return found
+
+
+def _digest(path: Path) -> "str | None":
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def put(folder: Path, request: "dict[str, Any]", stream: "IO[bytes]") -> "dict[str, Any]":

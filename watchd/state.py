@@ -1,0 +1,111 @@
+"""Keeps .watchd/ from being lost: `git clean` passes it by, and a copy outside the tree brings it back."""
+
+import logging
+import os
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from watchd.files import children, link_or_copy, locked, remove, write_atomically
+from watchd.records.builds import digest_of
+
+DATABASE = "watchd.duckdb"
+AFRESH = "rm .watchd/watchd.duckdb .watchd/database-created"
+COPIED = ("machine", "identity", "schedules.json", DATABASE)  # the database last, since it says that all is there
+KEPT_DAYS = 90  # for the copy of a project that is gone
+
+
+def user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute() / "watchd"
+
+
+def copy_folder(root: Path) -> Path:
+    """Named by the project's path, which is all that is left to go by after a wipe."""
+    return user_folder("XDG_STATE_HOME", "~/.local/state") / digest_of(str(root))[:16]
+
+
+def shield(root: Path) -> None:
+    """`git clean -xdf` leaves a nested repository alone, so .watchd/ passes for an empty one.
+
+    Git reads no .gitignore inside such a folder, so the repository around it has to ignore it.
+    """
+    state, marker = root / ".watchd", root / ".watchd" / ".git"
+    if not (state / ".gitignore").exists():
+        write_atomically(state / ".gitignore", "*\n")
+
+    def git(*arguments: str) -> str:
+        variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+        return os.fsdecode(subprocess.run(["git", *arguments], cwd=root, env=variables, capture_output=True).stdout)
+
+    with suppress(OSError):  # no git, or a repository that we may not write to: the copy still stands
+        ignored = git("check-ignore", ".watchd")
+        if not ignored and (name := git("rev-parse", "--git-path", "info/exclude")):
+            exclude = root / name.removesuffix("\n")
+            exclude.parent.mkdir(exist_ok=True)
+            exclude.touch()
+            if b"\n.watchd/\n" not in exclude.read_bytes():
+                with exclude.open("a") as file:
+                    file.write("\n.watchd/\n")
+            ignored = git("check-ignore", ".watchd")
+        if ignored:
+            for name in ("objects", "refs"):
+                (marker / name).mkdir(parents=True, exist_ok=True)
+            write_atomically(marker / "HEAD", "ref: refs/heads/main\n")
+
+
+def keep_copy(root: Path, revision: str) -> None:
+    """The database must be closed. On one file system the copy is a hard link, which costs neither time nor room."""
+    state, folder = root / ".watchd", copy_folder(root)
+    revision = f"{revision} {(state / DATABASE).stat().st_ino}"
+    with suppress(OSError, ValueError):
+        if (folder / "revision").read_text() == revision and (state / "copy").exists():
+            return
+    try:
+        write_atomically(folder / "project", bytes(root))
+        write_atomically(state / "copy", b"A copy of the database is kept in %s\n" % bytes(folder))
+        for name in (name for name in COPIED if (state / name).exists()):
+            remove(folder / "partial")
+            link_or_copy(state / name, folder / "partial")
+            (folder / "partial").replace(folder / name)
+        write_atomically(folder / "revision", revision)
+    except OSError as error:
+        logging.getLogger("watchd").warning(f"no copy of the database could be kept in {folder}: {error.strerror}")
+    with suppress(OSError):
+        remove(folder / "partial")
+
+
+def recover(root: Path) -> None:
+    """Whoever deleted only the database and its marker meant to start afresh, and has left `copy` in place."""
+    state, folder = root / ".watchd", copy_folder(root)
+
+    def wiped() -> bool:
+        return not (state / "copy").exists() and not (state / DATABASE).exists() and (folder / DATABASE).exists()
+
+    if not wiped():
+        return
+    with locked(state / "recovery.lock"):
+        if wiped():
+            shield(root)
+            for name in (name for name in COPIED if (folder / name).exists()):
+                Path(shutil.copyfile(folder / name, state / "partial")).replace(state / name)
+            logging.getLogger("watchd").warning(
+                f".watchd/ was gone, so its goldens and history are restored from {folder}. To start afresh: {AFRESH}"
+            )
+
+
+def start_anew(root: Path) -> None:
+    """A new project does not inherit the goldens of one that lay at its path before."""
+    folder = copy_folder(root.resolve())
+    if folder.exists() and not any((root / name).exists() for name in ("studies", "watchd.toml", ".watchd")):
+        folder.rename(f"{folder}-{time.time_ns()}")
+
+
+def drop_old_copies(root: Path) -> None:
+    for folder in children(copy_folder(root).parent):
+        with suppress(OSError):
+            owner = Path(os.fsdecode((folder / "project").read_bytes()))
+            gone = not owner.exists() or copy_folder(owner) != folder
+            if gone and time.time() - folder.stat().st_mtime > KEPT_DAYS * 86400:
+                remove(folder)
