@@ -305,7 +305,9 @@ def test_a_golden_outlives_its_commit_the_cache_and_a_move_and_the_checkout_is_u
     before = snapshot(project.root)
     assert project.trigger(expect=0).cell("value")["became_golden"]
     build(project, "HEAD")
-    assert snapshot(project.root) == before
+    after, exclude = snapshot(project.root), project.root / ".git/info/exclude"
+    assert after.pop(exclude)[0] == before.pop(exclude)[0] + b"\n.watchd/\n"
+    assert after == before
 
     shutil.rmtree(project.root / ".git")
     shutil.rmtree(opened(project).cache)

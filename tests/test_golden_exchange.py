@@ -165,8 +165,23 @@ def test_other_bits_on_other_hardware_are_recorded_anew(project):
     assert run_here(project).results[0].outputs.verdict == "exact"
 
 
-def test_a_first_golden_beside_an_exported_one_draws_a_warning(changed):
+def test_a_fresh_checkout_is_judged_by_the_exports_of_its_machine(changed):
     export(changed)
+    changed.write("studies/b.py", constant_study(3))
+    changed.commit()
+    shallow = clone(changed, "--depth=1")
+    run = run_here(shallow).run
+    assert run.state == "failed" and "baselines/local/a.json" in run.reason and "shallow clone" in run.reason
+    assert sql(shallow, "SELECT count(*) FROM goldens") == [(0,)]
+    git(shallow.root, "fetch", "--quiet", "--unshallow")
+    assert [result.outputs.verdict for result in run_here(shallow).results] == ["changed", "new"]
+    shallow.write("baselines/local/a.json", "<<<<<<< HEAD")
+    assert run_here(shallow, "a").results[0].outputs.verdict == "changed"
+
+
+def test_the_exports_of_another_machine_only_draw_a_warning(changed):
+    export(changed)
+    (changed.root / "baselines/local").rename(changed.root / "baselines/h200")
     start_afresh(changed)
     assert "watchd baseline import" in changed.trigger(expect=0).err
     assert exchange.passed_over(run_here(changed), changed.root / "baselines") == []

@@ -105,6 +105,11 @@ class Project:
         return self.state / "logs"
 
     @property
+    def last_log(self) -> Path:
+        """Names the newest folder of logs, which no clock can be trusted to tell."""
+        return self.state / "last-log"
+
+    @property
     def site(self) -> Path:
         return self.state / "site"
 

@@ -217,14 +217,29 @@ def retire(
     """End the goldens of cells that are gone. Their history stays."""
     from watchd.service import baselines
 
-    opened = open_project(project).narrowed(machine)
-    ended = baselines.retire(opened, common.selection(studies, cases, variants), who or user(), reason)
+    opened = open_project(project)
+    ended = baselines.retire(opened, common.selection(studies, cases, variants), who or user(), reason, machine)
     lines = [
         f"Retired {count(len(ended), 'cell')}.",
         *(f"  {_label(opened, golden)}" for golden in ended),
         "To undo: watchd baseline rollback",
     ]
     answer(as_json, {"retired": [golden_json(golden) for golden in ended]}, lines)
+
+
+@app.command()
+def rename(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The name that the machine had.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The name that it has now.")],
+    project: ProjectOption = None,
+    as_json: Json = False,
+) -> None:
+    """Give a renamed machine the goldens, history and findings of its former name."""
+    from watchd.service import renaming
+
+    with common.progress() as control:
+        cells = renaming.rename(open_project(project), control, old, new)
+    answer(as_json, {"old": old, "new": new, "cells": cells}, [f"{new} now has the {count(cells, 'golden')} of {old}."])
 
 
 @app.command()

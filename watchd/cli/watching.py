@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -118,7 +119,7 @@ def logs(
     waiting = [place.request.id for place in queue.places(opened) if place.request.id not in names]
     if run is None and not names + waiting:
         raise BadInput("there is no log yet")
-    name = _named("run", run, names + waiting) if run else request_of((names or waiting)[-1])
+    name = _named("run", run, names + waiting) if run else request_of(_newest(opened, names or waiting))
     shown: dict[Path, int] = {}
     while True:
         running = follow and any(place.request.made(name) and not place.abandoned for place in queue.places(opened))
@@ -133,6 +134,13 @@ def logs(
         answer(True, {"run": name, "logs": {_log_name(path): path.read_text(errors="replace") for path in files}}, ())
     elif not files:
         print(f"Run {name} has no log{f' of {printable(study)}: its workers printed nothing' if study else ' yet'}.")
+
+
+def _newest(project: Project, names: list[str]) -> str:
+    with suppress(OSError, ValueError):
+        if (name := project.last_log.read_text()) in names:
+            return name
+    return names[-1]
 
 
 def _log_name(path: Path) -> str:

@@ -15,18 +15,20 @@ from watchd.measure.environment import this_machine
 from watchd.measure.gpu import find_gpu
 from watchd.measure.processes import Log
 from watchd.project import Project
-from watchd.records.builds import Machine, Source
+from watchd.records.builds import Golden, Machine, Source
 from watchd.records.jobs import Job, Request
 from watchd.records.results import Run, RunState
 from watchd.report.headline import tally
 from watchd.service import benches, disk
 from watchd.service.choosing import narrowed
 from watchd.service.control import STOPS, Control, now
+from watchd.service.exchange import adopt_exported
 from watchd.service.machines.dispatch import answers_to
 from watchd.service.machines.protocol import Measure, Measured, Opened
 from watchd.service.recording import record_study
+from watchd.service.renaming import renamed
 from watchd.store import alerts, runs
-from watchd.store.database import Store
+from watchd.store.database import Store, open_store
 from watchd.store.goldens import current_goldens
 from watchd.store.schedules import last_measured
 
@@ -42,6 +44,7 @@ class Attempt:
         earlier = runs.run_with_id(store, name)
         self.done = [study.study for study in runs.load_report(store, earlier).studies] if earlier else []
         self.goldens = current_goldens(store, machine)
+        self.renamed = None if self.goldens else renamed(store, machine)
         self.measured = last_measured(store, machine)
         self.gone = {one.symptom.cell.id for one in alerts.findings(store, machine) if one.symptom.kind == "vanished"}
         # With the packages that the first try was given.
@@ -86,7 +89,8 @@ class Attempt:
 
     def _measure(self, bench: Bench, source: Source) -> None:
         job = Job(self.request.options, self.studies, source, tuple(self.goldens), gone=frozenset(self.gone))
-        job = narrowed(self.project, job)
+        self._find_goldens(bench, job)
+        job = narrowed(self.project, replace(job, goldens=tuple(self.goldens)))
         self.studies, self.resting = job.studies, bool(self.studies) and not job.studies
         if self.done and not _anything_left(job, self.done):  # it was waiting for a slower machine
             return
@@ -100,6 +104,21 @@ class Attempt:
                     record_study(self.project, self.run, answer.report)
                     self.done.append(answer.report.study)
                     bench.say(f"{answer.report.study}: {tally(answer.report.results)}")
+
+    def _find_goldens(self, bench: Bench, job: Job) -> None:
+        """No cell gets a first golden while it has one under the machine's former name, or in an export."""
+
+        def wanted(exported: Sequence[Golden]) -> list[Golden]:
+            left, entry = narrowed(self.project, replace(job, goldens=tuple(exported))), self.project.entry
+            taken = (golden for golden in left.goldens if entry is None or entry.takes([golden.cell.study]))
+            return [golden for golden in taken if left.options.selection.allows(golden.cell)]
+
+        if self.renamed:
+            raise self.renamed
+        if adopt_exported(bench, wanted):
+            with open_store(self.project) as store:
+                self.goldens = current_goldens(store)
+                benches.fetch_goldens(store, self.goldens)
 
     def _open(self, opened: Opened) -> None:
         before, after = self.run.machine.hardware, opened.machine.hardware

@@ -18,7 +18,7 @@ from watchd.service.publishing import republish
 from watchd.service.recording import golden_from
 from watchd.store import alerts, runs
 from watchd.store.database import Store, open_store
-from watchd.store.goldens import add_goldens, current_goldens, golden_history
+from watchd.store.goldens import add_goldens, current_goldens, departed_machines, golden_history
 from watchd.store.schedules import last_measured
 from watchd.store.spool import Entry
 
@@ -212,11 +212,13 @@ def roll_back(project: Project, selection: Selection, who: str, reason: str) -> 
         return [(golden, back.get(golden.place)) for golden in undone]
 
 
-def retire(project: Project, selection: Selection, who: str, reason: str) -> list[Golden]:
-    """With an empty selection, the cells that runs have reported as vanished."""
+def retire(project: Project, selection: Selection, who: str, reason: str, machine: str | None = None) -> list[Golden]:
+    """With an empty selection, the cells that runs have reported as vanished, or all of a machine that has left."""
     with open_store(project) as store:
-        goldens = chosen_goldens(store, selection)
-        if selection == Selection():
+        departed = machine in departed_machines(store)
+        store = store if departed else replace(store, project=project.narrowed(machine))
+        goldens = chosen_goldens(store, selection, machine=machine)
+        if selection == Selection() and not departed:
             gone = {(f.machine, f.symptom.cell.id) for f in alerts.findings(store) if f.symptom.kind == "vanished"}
             goldens = [golden for golden in goldens if golden.place in gone]
         if not goldens:
@@ -230,8 +232,10 @@ def retire(project: Project, selection: Selection, who: str, reason: str) -> lis
         return ends
 
 
-def chosen_goldens(store: Store, selection: Selection, *, history: bool = False) -> list[Golden]:
-    goldens = (golden_history if history else current_goldens)(store)
+def chosen_goldens(
+    store: Store, selection: Selection, *, history: bool = False, machine: str | None = None
+) -> list[Golden]:
+    goldens = (golden_history if history else current_goldens)(store, machine)
     if selection.studies and not goldens:
         raise BadInput("there is no golden yet; `watchd trigger` records the first")
     selection = resolved(selection, [golden.cell for golden in goldens])

@@ -27,7 +27,9 @@ def open_bench(project: Project, control: Control, run: str, locks: Sequence[IO[
         text = printable(project.secrets.redact(text))
         control.say(text)
         with suppress(OSError):
-            logs.mkdir(parents=True, exist_ok=True)
+            if not (logs / "_run.log").exists():
+                logs.mkdir(parents=True, exist_ok=True)
+                project.last_log.write_text(run)
             with (logs / "_run.log").open("a", encoding="utf-8") as file:
                 file.write(f"{now():%Y-%m-%d %H:%M:%S} {text}\n")
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from watchd.service.delivery import attempt, deliver, problems
 from watchd.service.disk import keep_reserve
 from watchd.service.recording import new_delivery
 from watchd.settings import Schedule
+from watchd.state import recover
 
 POLL = 0.25
 RECHECK = timedelta(minutes=1)
@@ -43,14 +44,10 @@ class CronTrigger(BaseTrigger):  # type: ignore[misc]
 
 def serve(project: Project, log: Callable[[str], None]) -> None:
     _refuse_unusable(project)
-    path = project.state / "daemon.lock"
-    label = f"pid {os.getpid()}, since {moment(now())}"
-    # More than one try, since `status` takes the lock for a moment to see whether it is free.
-    lock = next(filter(None, (try_lock(path, label) for _ in range(200))), None)
-    if lock is None:
-        raise BadInput(f"a daemon already watches {project.root} ({lock_holder(path)})")
-    with lock:
-        anyio.run(Daemon(project, log).run)
+    daemon = Daemon(project, log)
+    with daemon.locks:
+        daemon.hold_lock()
+        anyio.run(daemon.run)
 
 
 def _refuse_unusable(project: Project) -> None:
@@ -68,6 +65,15 @@ class Daemon:
         self.deliver_at = now()
         self.failures = 0  # in a row
         self.warned: set[str] = set()  # the webhooks that know of them
+        self.locks, self.label = ExitStack(), f"pid {os.getpid()}, since {moment(now())}"
+
+    def hold_lock(self) -> None:
+        path = self.project.state / "daemon.lock"
+        # More than one try, since `status` takes the lock for a moment to see whether it is free.
+        lock = next(filter(None, (try_lock(path, self.label) for _ in range(200))), None)
+        if lock is None:
+            raise BadInput(f"a daemon already watches {self.project.root} ({lock_holder(path)})")
+        self.locks.enter_context(lock)
 
     def log(self, text: str) -> None:
         self.write(self.project.secrets.redact(text))
@@ -104,6 +110,9 @@ class Daemon:
 
     async def _fire(self) -> None:
         try:
+            if queue.daemon_of(self.project) is None:  # .watchd/ was wiped, and the lock with it
+                recover(self.project.root)
+                self.hold_lock()
             keep_reserve(self.project)
             for request in cron.fire_due(self.project, now()):
                 self.log(f"schedule {request.schedule}: run {request.id} is queued")

@@ -3,7 +3,7 @@
 import secrets
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from watchd.judge.selection import resolved
 from watchd.measure import caches
 from watchd.measure.bench import Bench
 from watchd.measure.sources import freeze, freeze_folder
+from watchd.phrases import count
 from watchd.project import Project
 from watchd.records.builds import Cell, Golden, Selection, Source
 from watchd.records.results import RunReport
@@ -26,7 +27,7 @@ from watchd.service.machines.dispatch import answers_to
 from watchd.service.machines.protocol import Checked, Opened, Rerun
 from watchd.settings import EnvironmentSettings
 from watchd.store.database import open_store
-from watchd.store.goldens import current_goldens
+from watchd.store.goldens import current_goldens, golden_history
 from watchd.store.runs import add_build
 from watchd.store.spool import Entry
 
@@ -58,30 +59,64 @@ def import_goldens(
     selection = resolved(Selection(studies), [golden.cell for golden in exported])
     exported = [golden for golden in exported if selection.allows(golden.cell)]
     with benches.borrowed_bench(project, control, "`watchd baseline import`") as bench:
-        for lock in (lock for path in paths for lock in read_locks(path)):
-            put_blob(project.blobs, lock.encode())
-        with open_store(project) as store:
-            current = {golden.cell.id: golden for golden in current_goldens(store)}
-            benches.fetch_sources(store, [golden.build.source for golden in exported])
-        found = [Imported(golden, "present") for golden in exported if _is_current(golden, current.get(golden.cell.id))]
-        groups: dict[str, list[Golden]] = {}
-        for golden in exported:
-            if not _is_current(golden, current.get(golden.cell.id)):
-                groups.setdefault(repr((golden.build.source, golden.cell.study)), []).append(golden)
-        batch = new_id()
-        for group in groups.values():
-            found += _rebuild(bench, folder, group, batch)
-        taken = [one.golden for one in found if one.outcome not in ("present", "failed")]
-        with open_store(project) as store:
-            entry = Entry()
-            for golden in taken:
-                entry.blobs |= caches.output_blobs(project, golden.capture)
-            for build in {golden.build.id: golden.build for golden in taken}.values():
-                add_build(entry, build)
-                entry.blobs |= caches.source_blobs(project, build.source)
-            store.commit(entry)
-            move(store, taken, f"replaced by an import of {user()}")
-        return found
+        return _take_in(bench, folder, paths, exported)
+
+
+def adopt_exported(bench: Bench, wanted: Callable[[Sequence[Golden]], Sequence[Golden]]) -> bool:
+    """Before a run: a cell that never had a golden here gets the one exported under this machine's name."""
+    project, folder = bench.project, bench.project.root / "baselines"
+    if not (paths := sorted((folder / file_name(project.machine_name)).glob("*.json"))):
+        return False
+    with open_store(project) as store:
+        known = {golden.cell.id: golden.cell.study for golden in golden_history(store)}
+    exported = []
+    for path in list(paths):
+        try:
+            exported += [golden for golden in read_goldens(path) if golden.cell.id not in known]
+        except BadInput:
+            if path.stem not in map(file_name, set(known.values())):
+                raise
+            paths.remove(path)  # its study has goldens here, so the run can do without it
+    if chosen := wanted(exported):
+        bench.say(f"importing {count(len(chosen), 'golden')} from {paths[0].parent.relative_to(project.root)}")
+        _take_in(bench, folder, paths, chosen, for_a_run=True)
+    return bool(chosen)
+
+
+def _take_in(
+    bench: Bench, folder: Path, paths: Sequence[Path], exported: Sequence[Golden], *, for_a_run: bool = False
+) -> list[Imported]:
+    project = bench.project
+    for lock in (lock for path in paths for lock in read_locks(path)):
+        put_blob(project.blobs, lock.encode())
+    with open_store(project) as store:
+        current = {golden.cell.id: golden for golden in current_goldens(store)}
+        benches.fetch_sources(store, [golden.build.source for golden in exported])
+    found = [Imported(golden, "present") for golden in exported if _is_current(golden, current.get(golden.cell.id))]
+    groups: dict[str, list[Golden]] = {}
+    for golden in exported:
+        if not _is_current(golden, current.get(golden.cell.id)):
+            groups.setdefault(repr((golden.build.source, golden.cell.study)), []).append(golden)
+    batch = new_id()
+    for group in groups.values():
+        try:
+            found += _rebuild(bench, folder, group, batch, for_a_run)
+        except Failure as error:
+            if for_a_run:
+                file = paths[0].with_name(f"{file_name(group[0].cell.study)}.json").relative_to(project.root)
+                raise Failure(f"{file} could not be imported: {error}. To do without it, delete it") from None
+            found += [Imported(golden, "failed", str(error)) for golden in group]
+    taken = [one.golden for one in found if one.outcome not in ("present", "failed")]
+    with open_store(project) as store:
+        entry = Entry()
+        for golden in taken:
+            entry.blobs |= caches.output_blobs(project, golden.capture)
+        for build in {golden.build.id: golden.build for golden in taken}.values():
+            add_build(entry, build)
+            entry.blobs |= caches.source_blobs(project, build.source)
+        store.commit(entry)
+        move(store, taken, f"replaced by an import of {user()}")
+    return found
 
 
 def _home(project: Project, folder: Path, machine: str | None) -> Path:
@@ -108,20 +143,17 @@ def _is_current(golden: Golden, current: Golden | None) -> bool:
     return current.capture == golden.capture or current.machine.hardware != golden.machine.hardware
 
 
-def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str) -> list[Imported]:
+def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str, for_a_run: bool) -> list[Imported]:
     source = goldens[0].build.source
     hint = f"; if it needs files that the export left out: {how_to_name(source.left_out)}" * bool(source.left_out)
+    _find_source(bench, folder, source)
     try:
-        _find_source(bench, folder, source)
         opened, checked = answers_to(bench, Rerun(source, tuple(golden.cell for golden in goldens)))
-    except Failure as error:
-        return [Imported(golden, "failed", str(error) + hint * isinstance(error, Unbuilt)) for golden in goldens]
+    except Unbuilt as error:
+        raise Unbuilt(f"{error}{hint}") from None
     assert isinstance(opened, Opened) and isinstance(checked, Checked)
     machine, found = opened.machine, []
     for golden in goldens:
-        if (check := checked.checks.get(golden.cell.id)) is None:
-            found.append(Imported(golden, "failed", checked.troubles[golden.cell.id].reason + hint))
-            continue
         taken = replace(
             golden,
             id=secrets.token_hex(8),
@@ -131,6 +163,12 @@ def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str) 
             machine=replace(golden.machine, name=machine.name),
             build=replace(golden.build, source=replace(source, python=opened.build.source.python)),
         )
+        if (check := checked.checks.get(golden.cell.id)) is None:
+            trouble = checked.troubles[golden.cell.id]
+            # A run keeps it and reports that it does not run, where a first golden would hide that.
+            kept = for_a_run and trouble.status != "skipped"
+            found.append(Imported(taken, "differs" if kept else "failed", trouble.reason + hint))
+            continue
         here = replace(taken, build=opened.build, machine=machine, capture=check.capture)
         if check.capture.inputs == golden.capture.inputs and (
             check.capture.output == golden.capture.output or not check.rules.deterministic

@@ -49,6 +49,12 @@ def golden_history(store: Store, machine: str | None = None) -> list[Golden]:
     return _load(store, "goldens", machine)
 
 
+def departed_machines(store: Store) -> list[str]:
+    """Those that have goldens, but that the project no longer names."""
+    present = [entry.name for entry in store.project.settings.machine] or [store.project.machine_name]
+    return sorted(set(store.column("SELECT DISTINCT machine FROM current_goldens")) - set(present))
+
+
 def _load(store: Store, table: str, machine: str | None) -> list[Golden]:
     rows = store.rows(
         "SELECT g.id, study, params, variant, build, machine_record, capture, "
