@@ -10,6 +10,7 @@ from watchd.errors import BadInput, Failure
 from watchd.records.bisections import Order
 from watchd.records.builds import Selection
 from watchd.records.jobs import Options
+from watchd.report.bisections import bisection_json, headline
 from watchd.service import bisecting, looks, orders, queue
 from watchd.service.control import Control
 
@@ -115,6 +116,20 @@ def test_cells_with_two_causes_get_an_answer_each_and_wrong_outputs_come_first(p
         (wrong, [("wrong", "v2")]),
         (changed, [("changed", "v0"), ("changed", "v1")]),
     ]
+
+
+def test_bisection_goes_on_past_a_last_bit_and_a_new_key(project):
+    values = ({"a": 1.0}, {"a": 1.0 + 2.0**-52}, {"a": 1.01}, {"a": 1.01, "b": 2})
+    good, *guilty = (commit(project, value) for value in values)
+    found = bisect_here(project, good)
+    parts = bisection_json(found)["answers"][0]["parts"]
+    assert [part["commit"] for part in parts] == guilty and "added b" in parts[2]["text"]
+    assert [part["share"] for part in parts] == [
+        pytest.approx(2.0**-52 / 0.01, rel=1e-6, abs=0),
+        pytest.approx(1),
+        None,
+    ]
+    assert f"{guilty[1][:8]} changes them most, by 100.0%" in headline(found)
 
 
 def test_a_project_in_a_subfolder_builds_equal_sources_once(project):

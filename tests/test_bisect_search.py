@@ -73,7 +73,7 @@ class World:
             return Reading("broken", "it does not build")
         change = self.level(commit) - self.level(base)
         if self.target.series is None:
-            return Reading("bad" if change else "good", exact=float(bool(change)))
+            return Reading("bad" if change else "good", exact=abs(change), numeric=True)
         screening, confirming, state = [], [], "open"
         while len(screening + confirming) < (rounds or MOST_ROUNDS) and state not in ("moved", "same"):
             wild = 10 if self.draw.random() < 0.03 else 1
@@ -123,6 +123,38 @@ def test_changed_bits_are_found_in_any_graph():
         world, guilty = planted(seed, target=CHANGED)
         answer = world.bisect()
         assert (answer.outcome, answer.commit, answer.suspects) == ("found", guilty, (guilty,)), seed
+
+
+def test_every_change_of_bits_is_named_with_its_share():
+    for seed in range(200):
+        draw = random.Random(seed)
+        guilty = sorted(draw.sample(range(1, 65), draw.randint(2, 6)))
+        steps = dict(zip(map(str, guilty), draw.sample([3.0**-n for n in range(20)], len(guilty)), strict=True))
+        answer = World(chain(64), steps, draw, target=CHANGED).bisect()
+        assert (answer.outcome, answer.commit, answer.suspects) == ("spread", max(steps, key=steps.get), tuple(steps))
+        assert [part.share for part in answer.parts] == pytest.approx([s / sum(steps.values()) for s in steps.values()])
+
+
+def test_several_changes_of_bits_are_named_in_any_graph():
+    for seed in range(200):
+        draw = random.Random(seed)
+        history = random_graph(draw, 30)
+        steps = dict(zip(draw.sample(list(history)[:-1], 3), (1.0, 2.0**-7, 2.0**-20), strict=True))
+        answer = World(history, steps, draw, target=CHANGED).bisect()
+        assert (answer.commit, set(answer.suspects)) == (next(iter(steps)), set(steps)), seed
+
+
+def test_a_change_of_bits_that_was_undone_is_not_blamed():
+    answer = World(chain(32), {"10": 8.0, "20": -8.0, "25": 1.0}, random.Random(0), target=CHANGED).bisect()
+    assert (answer.outcome, answer.suspects) == ("found", ("25",))
+
+
+def test_among_very_many_changes_of_bits_the_largest_is_named_and_the_rest_are_covered():
+    steps = {str(number): 2.0**-20 for number in range(1, 201)} | {"170": 1.0}
+    world = World(chain(200), steps, random.Random(0), target=CHANGED)
+    answer = world.bisect()
+    assert (answer.commit, answer.suspects) == ("170", tuple(steps)) and len(world.built) < 100
+    assert sum(part.share for part in answer.parts) == pytest.approx(1)
 
 
 def test_broken_commits_give_a_range_that_holds_the_culprit_and_never_another_name():

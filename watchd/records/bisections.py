@@ -60,9 +60,10 @@ class Part:
     suspects: tuple[str, ...]  # oldest first
     before: str  # the two commits that were paired across it
     after: str
-    size: float  # a log ratio; 1 for outputs
+    size: float  # a log ratio; for bits a relative error; else 1
     text: str
     state: PartState
+    share: float | None = None  # of a change of bits: its error, over that between the two ends
 
     @property
     def commit(self) -> str | None:

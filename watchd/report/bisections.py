@@ -44,6 +44,9 @@ def _verdict(answer: Answer) -> str:
     kind, number = answer.targets[0].kind, phrases.count(len(answer.suspects), "commit")
     first = answer.commit and f"{answer.commit[:8]} is the first commit {_IS.get(kind, 'that is worse')}"
     change = _CHANGE.get(kind, "change")
+    if kind == "changed" and answer.outcome == "spread" and answer.commit:
+        share = next(_share(part) for part in answer.parts if part.commit == answer.commit)
+        first = f"{answer.commit[:8]} changes them most" + (f", by {share}" if share else "")
     return {
         "found": f"{first}",
         "range": f"No commit could be confirmed: the {change} lies within {number}",
@@ -60,6 +63,7 @@ def paragraphs(bisection: Bisection) -> list[list[str]]:
         lines = [] if _verdict(answer) == headline(bisection) and not found else [_verdict(answer)]
         for part in answer.parts:
             lines += _commit_lines(bisection, part.suspects)
+            lines += [f"    {_share(part)}"] if part.share is not None and len(answer.parts) > 1 else []
             lines.append(f"    {_measured(part)} ({_PARTS[part.state]})")
         lines += [] if answer.parts else _commit_lines(bisection, answer.suspects)
         found.append([*lines, "Between the two ends:", *_target_lines(answer.targets)])
@@ -69,6 +73,12 @@ def paragraphs(bisection: Bisection) -> list[list[str]]:
         lines = [f"  {commit[:8]} {phrases.shorten(why, 300)}" for commit, why in bisection.skipped.items()]
         found.append([f"Stepped round {phrases.count(len(lines), 'commit')}:", *_some(lines, len(lines))])
     return found
+
+
+def _share(part: Part) -> str:
+    if part.share is None:
+        return ""
+    return ("under 0.1%" if part.share < 0.001 else f"{part.share:,.1%}") + " of the difference between the ends"
 
 
 def _measured(part: Part) -> str:
@@ -131,7 +141,10 @@ def bisection_json(bisection: Bisection, most: int | None = None) -> dict[str, A
         | {
             "outcome": answer.outcome,
             "cells": cells(answer.targets),
-            "parts": [culprit(p.commit, p.suspects) | {"state": p.state, "text": p.text} for p in answer.parts],
+            "parts": [
+                culprit(p.commit, p.suspects) | {"state": p.state, "share": p.share, "text": p.text}
+                for p in answer.parts
+            ],
         }
         for answer in bisection.answers
     ]

@@ -93,11 +93,16 @@ class Inquiry:
         alike = [
             target for target, step in steps if step.state == "bad" and step.size >= MOST_OF * wholes[repr(target)].size
         ]
-        cells = [target.cell for target in alike if target.series is None]
-        if not cells or self.build(self.record.good) == self.build(part.before):
-            return alike
-        earlier = self.look(self.record.good, part.before, cells, 0, 0.0)
-        return [target for target in alike if target.series or read(earlier, target).state == "good"]
+        # Outputs must hold still before the step, and bits after it too.
+        for base, commit, kinds in (
+            (self.record.good, part.before, ("wrong", "changed")),
+            (part.after, self.record.bad, ("changed",)),
+        ):
+            cells = [target.cell for target in alike if target.kind in kinds]
+            if cells and self.build(base) != self.build(commit):
+                beside = self.look(base, commit, cells, 0, 0.0)
+                alike = [one for one in alike if one.kind not in kinds or read(beside, one).state == "good"]
+        return alike
 
 
 def _both_ways(target: Target, forward: Reading, back: Look) -> Reading:

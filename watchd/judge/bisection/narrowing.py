@@ -26,7 +26,7 @@ def is_bad(look: Callable[[int], Reading], whole: Reading) -> bool | None:
         if more.state == "broken":
             return None
         if more.exact is not None:
-            return more.state == "bad"
+            return more.state == "bad" and (bool(whole.ratios) or more.size > half)
         seen = replace(seen, ratios=seen.ratios + more.ratios)
         if count := len(seen.ratios):
             variance = (PRIOR_ROUNDS * whole.noise**2 + (count - 1) * seen.noise**2) / (PRIOR_ROUNDS + count - 1)

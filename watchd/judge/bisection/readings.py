@@ -10,10 +10,11 @@ from watchd.judge.series import series_of
 from watchd.judge.stats import estimate, tamed
 from watchd.judge.symptoms import symptoms_of, worst_first
 from watchd.records.bisections import Look, Target
-from watchd.records.results import Result, StudyReport
+from watchd.records.results import Outputs, Result, StudyReport
 
 WILD = 0.04  # a round this close to the others is never taken for a wild one
 SURE = 2.5  # standard errors
+TRACE = 1e-100  # the size of a change that moves no number, such as a new key
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Reading:
     text: str = ""
     ratios: tuple[float, ...] = ()  # a log ratio for each round; above zero is worse
     exact: float | None = None  # the size of what needs no rounds
+    numeric: bool = False  # that size is the outputs' relative error
 
     @property
     def size(self) -> float:
@@ -96,8 +98,20 @@ def read(look: Look, target: Target) -> Reading:
         return Reading("broken", f"its outputs are {verdict}")
     if target.series is None:
         text = phrases.outputs(replace(result.outputs, cause=None)) if result.outputs else ""
+        if result.outputs and verdict == target.kind == "changed":
+            return _changed(result.outputs, text)
         return Reading("bad", text, exact=1.0) if verdict == target.kind else Reading("good", text, exact=0.0)
     return _sized(result, look.ratios.get(result.cell.id, {}).get(target.series, ()), target)
+
+
+def _changed(found: Outputs, text: str) -> Reading:
+    """What no error can measure, such as a NaN or another shape, counts as a change of everything."""
+    arrays = [one for one in found.differences if not one.structural]
+    if not arrays:
+        return Reading("bad", text, exact=TRACE)
+    if found.relative is None or any(one.nonfinite_expected != one.nonfinite_actual for one in arrays):
+        return Reading("bad", text, exact=1.0)
+    return Reading("bad", text, exact=max(found.relative, TRACE), numeric=True)
 
 
 def _verdict(result: Result) -> str | None:

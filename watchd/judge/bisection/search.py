@@ -15,6 +15,7 @@ MOST_OF = 0.7  # the share of a change that explains it
 SMALLEST_PART = 1 / 8
 MARGINAL = 3  # thresholds: a part below this could be the bias of one build
 MOST_SEARCHES = 4
+MOST_CHANGES = 16  # of bits, that are each narrowed to a commit
 MOST_NAMED = 3
 VERDICT_TRIES = 2
 TIP_TRIES = 4
@@ -42,12 +43,16 @@ class Search:
         self.verdicts[self.build(good), self.build(bad)] = whole
         self.suspects = suspects_of(line_between(self.history, good, bad))
         parts = self._branch(good, bad, whole)
+        if self.target.kind == "changed":
+            parts = [self._with_share(part, whole) for part in self._lasting(parts)]
         suspects = tuple(dict.fromkeys(commit for part in parts for commit in part.suspects))
         answer = Answer((self.target,), "range" if parts else "diverged", None, suspects, tuple(parts))
         if len(parts) == 1 and parts[0].commit:
             return replace(answer, outcome="found", commit=parts[0].commit)
         if sum(part.state != "unsure" for part in parts) < 2 and all(part.state != "creep" for part in parts):
             return answer
+        if self.target.kind == "changed":
+            return replace(answer, outcome="spread", commit=max(parts, key=lambda part: part.size).commit)
         named = len(parts) <= MOST_NAMED and all(part.commit for part in parts) and not self._marginal(parts[0])
         return replace(answer, outcome="spread", commit=parts[0].commit if named else None)
 
@@ -67,6 +72,8 @@ class Search:
             reading = self.pair(base, commit, rounds, 0.0)
             if reading.state == "broken":
                 self.faults[key[1]] = reading.text
+            elif reading.state == "good" and self.target.series is None:
+                self.verdicts[key[:2]] = reading
             return reading
 
         key = self.build(base), self.build(commit), whole.size
@@ -96,27 +103,70 @@ class Search:
             sound = [Stop(good) if bad_at(line[0].commit) is None else line[0], *line[1 : tip + 1]]
             own = self._verdict(sound[0].commit, sound[-1].commit)
         if own.state == "bad":
-            return self._explain(sound, own)
+            return self._unravel(sound, own) if self.target.kind == "changed" else self._explain(sound, own)
         if own.state != "good" or not own.rules_out(whole.size / 2):
             return [_part(line, own, "unsure")]
         return [_part(line[len(sound) - 1 :], whole, "unsure")] if len(sound) < len(line) else []
 
-    def _explain(self, line: Line, whole: Reading) -> list[Part]:
-        """`whole` is the verdict on the line's last commit against its first, and it is bad."""
+    def _split(self, line: Line, whole: Reading) -> tuple[Line, Line, Line]:
+        """Before, across and after the step at which half of the change is reached."""
         base, low, high = line[0].commit, 0, len(line) - 1
         places = narrow(line, lambda place: self._is_bad(base, line[place].commit, whole), lasting=bool(whole.ratios))
         for low, high in places:
             if self.direct:
                 self.suspects = suspects_of(line[low : high + 1])
-        middle = line[low : high + 1]
+        return line[: low + 1], line[low : high + 1], line[high:]
+
+    def _widen(self, line: Line) -> None:
+        self.suspects, self.direct = tuple(dict.fromkeys((*suspects_of(line), *self.suspects))), False
+
+    def _unravel(self, whole_line: Line, whole: Reading) -> list[Part]:
+        """Every change of bits on a line, the largest first, until the stretches between them change nothing."""
+        waiting, parts = [(whole_line, whole)], []
+        while waiting:
+            waiting.sort(key=lambda stretch: stretch[1].size)
+            line, own = waiting.pop()
+            if self.searches >= MOST_CHANGES and len(line) > 2:
+                parts.append(_part(line, own, "stretch"))
+                continue
+            self.searches += 1
+            before, middle, after = self._split(line, own)
+            steps = [(one, self._verdict(one[0].commit, one[-1].commit)) for one in (before, after, middle)]
+            if all(step.state == "good" for _, step in steps):  # each is within a nondeterministic variant's tolerance
+                parts.append(_part(line, own, "creep"))
+            for stretch, step in steps:
+                if step.state == "bad" and stretch is middle:
+                    parts += self._locate(middle, step)
+                elif step.state == "bad":
+                    self._widen(whole_line)
+                    waiting.append((stretch, step))
+                elif step.state != "good":
+                    parts.append(_part(stretch, step, "unsure"))
+        return parts
+
+    def _lasting(self, parts: list[Part]) -> list[Part]:
+        """Oldest first, and without those that the next one undid."""
+        kept: list[Part] = []
+        for part in sorted(parts, key=lambda part: -list(self.history).index(part.after)):
+            if kept and len(parts) > 2 and self._verdict(kept[-1].before, part.after).state == "good":
+                kept.pop()
+            else:
+                kept.append(part)
+        return kept or parts
+
+    def _with_share(self, part: Part, whole: Reading) -> Part:
+        own = self.verdicts.get((self.build(part.before), self.build(part.after)))
+        return replace(part, share=part.size / whole.size) if own and own.numeric and whole.numeric else part
+
+    def _explain(self, line: Line, whole: Reading) -> list[Part]:
+        """`whole` is the verdict on the line's last commit against its first, and it is bad."""
+        before, middle, after = self._split(line, whole)
         step = self._verdict(middle[0].commit, middle[-1].commit)
         found = self._locate(middle, step) if step.state == "bad" else []
         if found and self._accounts(step.size, step.error, whole):
             return found
         # Either a quick look erred, or there is more than one step.
-        self.suspects = tuple(dict.fromkeys((*suspects_of(line), *self.suspects)))
-        self.direct = False
-        before, after = line[: low + 1], line[high:]
+        self._widen(line)
         early, late = (self._verdict(side[0].commit, side[-1].commit) for side in (before, after))
         if self.searches and not found and early.state == late.state == "bad":
             self.searches = MOST_SEARCHES  # twice no step where half the change is reached: it creeps
