@@ -139,9 +139,16 @@ def test_several_changes_of_bits_are_named_in_any_graph():
     for seed in range(200):
         draw = random.Random(seed)
         history = random_graph(draw, 30)
-        steps = dict(zip(draw.sample(list(history)[:-1], 3), (1.0, 2.0**-7, 2.0**-20), strict=True))
+        plain = [commit for commit, parents in history.items() if len(parents) == 1]
+        steps = dict(zip(draw.sample(plain, 3), (1.0, 2.0**-7, 2.0**-20), strict=True))
         answer = World(history, steps, draw, target=CHANGED).bisect()
         assert (answer.commit, set(answer.suspects)) == (next(iter(steps)), set(steps)), seed
+        assert len(answer.parts) == 3
+
+
+def test_a_merge_that_changes_bits_beside_its_branch_is_named_too():
+    world = World(graph((0,), (0,), (1, 2), (3,)), {"2": 1.0, "3": 2.0**-7}, random.Random(0), target=CHANGED)
+    assert [(part.commit, part.state) for part in world.bisect().parts] == [("2", "commit"), ("3", "merge")]
 
 
 def test_a_change_of_bits_that_was_undone_is_not_blamed():

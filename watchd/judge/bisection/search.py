@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
-from watchd.judge.bisection.history import History, Line, Stop, line_between, suspects_of
+from watchd.judge.bisection.history import History, Line, Stop, ancestors, line_between, suspects_of
 from watchd.judge.bisection.narrowing import is_bad, narrow
 from watchd.judge.bisection.readings import EQUAL, SURE, Reading
 from watchd.records.bisections import Answer, Part, PartState, Target
@@ -215,8 +215,12 @@ class Search:
         inside: dict[tuple[str, ...], Part] = {}  # two branches of one merge may share a culprit
         for parent in self.history[commit]:
             inside |= {found.suspects: found for found in self._branch(before, parent, step)}
+        known = set(ancestors(self.history, before))  # branches that merged each other bring old commits again
+        inside = {suspects: found for suspects, found in inside.items() if not known.issuperset(suspects)}
         confirmed = [found for found in inside.values() if found.state != "unsure"]
         unsure = len(confirmed) < len(inside)
+        if self.target.kind == "changed" and confirmed and not unsure and (own := self._own_bits(before, commit)):
+            return [*confirmed, own]
         slack = max((1 - MOST_OF) * step.size, MARGINAL * self.target.threshold, 2 * SURE * step.error)
         if step.size - math.fsum(found.size for found in confirmed) <= min(slack, step.size / 2):
             return confirmed
@@ -226,6 +230,15 @@ class Search:
         confirmed = [found for found in confirmed if not self._marginal(found)]
         rest = step.size - math.fsum(found.size for found in confirmed)
         return [*confirmed, replace(part, size=rest, state="merge")]
+
+    def _own_bits(self, before: str, merge: str) -> Part | None:
+        """Where only the merged branch changed the bits, the merge should have that branch's."""
+        tip, *more = [parent for parent in self.history[merge] if parent != before] or [before]
+        line = line_between(self.history, before, tip)
+        if more or not line or self._verdict(line[0].commit, before).state != "good":
+            return None
+        own = self._verdict(tip, merge)
+        return Part((merge,), tip, merge, own.size, own.text, "merge") if own.state == "bad" else None
 
     def _hidden(self, line: Line, step: Reading) -> Part:
         """Broken commits stand between. One that is known to have its parent's source is no suspect."""
