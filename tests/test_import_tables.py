@@ -89,6 +89,7 @@ def test_it_reads_like_a_clean_file(tmp_path, content):
         (HEAD + 'a,2026-05-01,"1,234",s', "1234 with --decimal point", {"decimal": "point"}, "value", 1234),
         ("name;time;value;unit\na;2026-05-01;1.234;s", "--decimal comma", {"decimal": "comma"}, "value", 1234),
         (HEAD + 'a,2026-05-02,"1,25",s\na,2026-05-01,1.234,s', "line 3: '1.234'", {"decimal": "point"}, "value", 1.234),
+        ("name,time,value (s),commit\na,2026-05-01,1,52", "'1,52' may be one", {"decimal": "point"}, "commit", "52"),
         ("name,value,unit\na,1,s", "--time", {"time": MAY}, "time", MAY),
         ("name,time,value\na,2026-05-01,1", "--unit", {"unit": "ms"}, "value", 0.001),
         (f"{HEAD}ядро,2026-05-01,1,s".encode("cp1251"), "--encoding", {"encoding": "cp1251"}, "name", "ядро"),
@@ -111,6 +112,20 @@ def test_a_doubt_is_named_with_the_option_that_settles_it(tmp_path, content, cau
         (CLEAN + "a,2026-05-01,1,5,ms", "line 4 has more cells"),
         ("name,time,value,unit,commit\na,2026-05-01,1,5,ms", "a number for its unit"),
         ("name,time,value,unit,commit,\na,2026-05-01,1,5,ms,abc", "line 2 has more cells"),
+        *(
+            (f"name,time,{rest}", "may be one number")
+            for rest in (
+                "unit,value,commit\na,2026-05-01,ms,1,5",
+                "unit,value,machine\na,2026-05-01,ms,1,234.5",
+                "unit,value,\na,2026-05-01,ms,1,5",
+                "unit,value,Note\na,2026-05-01,ms,-1,5e-3",
+                "unit,value,runs\na,2026-05-01,ms,1,5,",
+                "unit,value,runs\na,2026-05-01,ms,1,5\na,2026-05-02,ms,2",
+                "unit,value,who\na,2026-05-01,ms,1,5\na,2026-05-02,ms,2,Ada",
+                "value,unit\na,2026-05-01,1,5 ms",
+                "value,unit,commit\na,2026-05-01,2,1,ms",
+            )
+        ),
         (CLEAN + '"a,2026-05-01,1,s\nb,2026-05-01,1,s', "line 4: a quote"),
         (dated("13/05/2026", "05/14/2026"), "line 3: the order of day and month"),
         *((CLEAN + f"a,{time},1,s", "is no date") for time in ("31/02/2026", "17", "1.7E+12", "14:30", "May 5")),
@@ -187,6 +202,9 @@ def test_spellings_of_a_time(text):
         (("TFLOPS", "TFLOP/s", "TFLOPs/s"), "FLOP/s", 1.1e12, "higher"),
         (("iter/sec", "ops/s", "it/s", "Hz", "1/s"), "ops/s", 1.1, "higher"),
         (("tok/s", "Tokens per second"), "tokens/s", 1.1, "higher"),
+        (("TOPS", "Tops/s"), "ops/s", 1.1e12, "higher"),
+        (("kIOPS", "kops"), "ops/s", 1100, "higher"),
+        (("$/s",), "$/s", 1.1, "lower"),
         (("Score",), "Score", 1.1, None),
     ],
 )
@@ -194,6 +212,24 @@ def test_units(spellings, name, value, better):
     for unit in map(parse_unit, spellings):
         assert (unit.name, unit.convert(1.1), unit.better) == (name, value, better)
     assert (parse_unit(name).name, parse_unit(name).scale) == (name, 1)
+
+
+def test_the_direction_of_units_that_are_stored_as_written(tmp_path):
+    higher = ["MHz", "GHz", "tokens/s/GPU", "tokens/GPU/s", "samples per second per chip", "TFLOPS/GPU", "GFLOP/W"]
+    higher += ["GB/s/core", "tokens/J", "Mpps", "MIPS", "QPS/node", "tokens/day", "img s⁻¹", "TPM"]
+    higher += ["tok/s (decode)", "TFLOPS (bf16)", "samples/GPU-hour"]
+    lower = ["FLOPs/token", "ops/byte", "J/token", "$/GPU/h", "errors/s/node", "cycles/B", "steps", "GPU-hours", "W"]
+    table = HEAD + "".join(f"{number},2026-05-01,2,{unit}\n" for number, unit in enumerate(higher + lower))
+    found = merge([read(tmp_path, table)]).changed
+    assert [one.better for one in found] == ["higher"] * len(higher) + ["lower"] * len(lower)
+    assert {one.values for one in found} == {(2,)}
+    assert merge([read(tmp_path, table, better="lower")]).changed[0].better == "lower"
+
+
+def test_whole_values_before_a_column_of_numbers_are_no_decimals(tmp_path):
+    for rest in ("runs\n{}1,5\n{}2,n/a", "commit\n{}1,1234567\n{}2,abcdef0", "stddev\n{}1,0.5\n{}2,"):
+        table = "name,time,unit,value," + rest.format("a,2026-05-01,s,", "a,2026-05-02,s,")
+        assert [reading.value for reading in read(tmp_path, table).readings] == [1, 2]
 
 
 @QUICK

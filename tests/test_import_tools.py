@@ -23,6 +23,7 @@ from tests.other_tools import (
     NVBENCH,
     PYPERF,
     PYTEST,
+    action_entry,
     read,
     reasons,
     refusal,
@@ -71,6 +72,54 @@ def test_hyperfine(tmp_path):
     file = read(tmp_path, HYPERFINE)
     assert values(file) == {"ls -r": 0.25, "ls -R": 0.5, "true": 0, "flaky": 2, "make (jobs=1)": 1, "make (jobs=2)": 2}
     assert reasons(file) == {"false": "it failed with exit status 3"}
+
+
+def test_hyperfine_2(tmp_path):
+    def runs(*seen):
+        return [{"time_wall_clock": {"value": time, "unit": "second"}, "exit_code": code} for time, code in seen]
+
+    results = [
+        {"command": "ls -l", "name": "list", "measurements": runs((1, 0), (2, 0), (9, 0), (0, 1))},
+        {"command": "brief", "summary": {"time_wall_clock": {"unit": "second", "median": 3, "mean": 4}}},
+        {"command": "false", "measurements": runs((1, 3)), "summary": {"time_wall_clock": {"median": 1}}},
+        *({"command": "make", "parameters": {"j": {"value": str(n)}}, "measurements": runs((n, 0))} for n in (1, 2)),
+    ]
+    file = read(tmp_path, {"schema_version": 2, "results": results})
+    assert values(file) == {"list": 2, "brief": 3, "make (j=1)": 1, "make (j=2)": 2}
+    assert reasons(file) == {"false": "it failed with exit status 3"} and file.readings[0].unit == "s"
+
+
+def _google(*rows):
+    return {"benchmarks": [{"name": name, "real_time": time, "time_unit": "s", **more} for name, time, more in rows]}
+
+
+def _repeated(*times):
+    return [*(("x", time, {}) for time in times), ("x_mean", 0.5, {}), ("x_stddev", 0.5, {})]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"entries": {"": [action_entry("go", ("x", 1, "s"), ("x", 9, "s"))]}},
+        {"entries": {"": [action_entry("googlecpp", *((n, t, "s") for n, t, _ in _repeated(1, 1) + _repeated(9, 9)))]}},
+        [{"name": "x", "value": value, "unit": "s"} for value in (1, 9)],
+        _google(("x", 1, {}), ("x", 9, {})),
+        _google(*_repeated(0, 1, 5), *_repeated(8, 10)),
+        _google(*(("x", time, {"repetition_index": n % 2}) for n, time in enumerate((0, 2, 8, 10)))),
+        {"results": [{"command": "x", "median": value} for value in (1, 9)]},
+        {"benchmarks": [{"fullname": "x", "stats": {"median": value}} for value in (1, 9)]},
+        {"metadata": {"name": "x"}, "benchmarks": [{"runs": [{"values": [value]}]} for value in (1, 9)]},
+    ],
+    ids=lambda _: "",
+)
+def test_two_benchmarks_of_one_name_are_two_series(tmp_path, document):
+    found = {name.lstrip("/"): value for name, value in values(read(tmp_path, document)).items()}
+    assert found == {"x (1 of 2)": 1, "x (2 of 2)": 9}
+
+
+def test_a_benchmark_keeps_its_series_when_its_namesake_fails(tmp_path):
+    document = _google(("x", 0, {"error_occurred": True}), ("x", 9, {}))
+    assert values(read(tmp_path, document)) == {"x (2 of 2)": 9}
 
 
 def test_nvbench(tmp_path):

@@ -29,6 +29,7 @@ from watchd.importers.readings import (
     Unrecognised,
     quoted,
     tidy,
+    told_apart,
 )
 from watchd.importers.units import parse_unit
 from watchd.patterns import matcher
@@ -123,12 +124,13 @@ def _one_document(document: Any, path: Path, hints: Hints) -> Found | None:
     if rows is not listed:
         return "jsonl", json_lines.read([(1, document)], hints)
     timeless = rows is document and not json_lines.fields_of(rows) & {"time", "date"}
-    return "github-action-benchmark" if timeless else "json", json_lines.read_list(rows, hints)
+    items = json_lines.read_list(rows, hints)
+    return ("github-action-benchmark", told_apart(items)) if timeless else ("json", items)
 
 
 def _naming(tool: str, items: Iterable[Reading | Skipped]) -> Iterator[Reading | Skipped]:
     try:
-        yield from items
+        yield from items if tool == "github-action-benchmark" else told_apart(items)  # that one holds many runs
     except BadInput as error:
         raise BadInput(f"read as a file of {tool}: {error}") from None
 
@@ -151,6 +153,6 @@ def _finished(items: Iterable[Reading | Skipped], hints: Hints) -> Iterator[Read
         elif not math.isfinite(value) or (value < 0 and unit.name == "s"):
             yield Skipped(item.place or name, f"{item.value:g} {item.unit} is no possible value")
         else:
-            better = item.better or (None if unit.better else hints.better)
+            better = item.better or (None if unit.better and not unit.guessed else hints.better)
             time = item.time or hints.time
             yield Reading(name, value, unit.name, time, commit or None, machine or None, better, item.place, item.host)

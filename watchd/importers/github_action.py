@@ -1,15 +1,14 @@
 """github-action-benchmark's data.js. Its custom JSON is a list of rows without times, which json_lines reads."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from watchd.importers.google_benchmark import FITS, SAMPLE, split_aggregate, typical
-from watchd.importers.readings import Better, Hints, Reading, Skipped, finite, shaped
+from watchd.importers.google_benchmark import FITS, SAMPLE, Entry, benchmarks, split_aggregate, typical
+from watchd.importers.readings import Better, Hints, Reading, Skipped, finite, shaped, told_apart
 from watchd.importers.times import read_time
 from watchd.importers.units import parse_unit
 
@@ -42,21 +41,23 @@ def read(document: Any, path: Path, hints: Hints) -> Iterator[Reading | Skipped]
     for suite, listed in shaped(document, _File).entries.items():
         for entry in listed:
             time, commit = read_time(entry.date, hints, "date"), str((entry.commit or {}).get("id") or "")
-            for (name, unit), statistics in _grouped(entry).items():
-                if (value := typical(statistics)) is None:
-                    yield Skipped(f"{suite}/{name} at {time:%Y-%m-%d %H:%M}", "it failed, or has no usable value")
-                else:
-                    yield Reading(f"{suite}/{name}", value, unit, time, commit, better=STATED.get(entry.tool.lower()))
+            better = STATED.get(entry.tool.lower())
+            found = (
+                Skipped(f"{suite}/{rows[0].name}", "it failed, or has no usable value")
+                if (value := typical(rows)) is None
+                else Reading(f"{suite}/{rows[0].name}", value, rows[0].unit, time, commit, better=better)
+                for rows in benchmarks(_rows(entry))
+            )
+            for one in told_apart(found):
+                yield Skipped(f"{one.where} at {time:%Y-%m-%d %H:%M}", one.reason) if isinstance(one, Skipped) else one
 
 
-def _grouped(entry: _Entry) -> dict[tuple[str, str], dict[str, list[float | None]]]:
-    """Repetitions are rows of one name. Google Benchmark's come with their aggregates, and its errors as 0."""
+def _rows(entry: _Entry) -> Iterator[Entry]:
+    """Google Benchmark's repetitions come with their aggregates, and its errors as 0."""
     google, names = entry.tool == "googlecpp", {bench.name for bench in entry.benches}
-    groups: dict[tuple[str, str], dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
     for bench in entry.benches:
         name, kind = split_aggregate(bench.name, names) if google else (bench.name, SAMPLE)
         unit = parse_unit(re.split(r"\t|  ", (bench.unit or "").strip())[0])  # Go's further metrics follow the unit
         value = finite(bench.value)
         if kind not in FITS:
-            groups[name, unit.name][kind].append(None if google and not value else value and unit.convert(value))
-    return groups
+            yield Entry(name, kind, None if google and not value else value and unit.convert(value), unit.name)

@@ -3,7 +3,8 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
@@ -72,6 +73,24 @@ class Contents:
     readings: list[Reading]
     skipped: list[Skipped]
     notes: list[str]
+
+
+def told_apart(found: Iterable[Reading | Skipped]) -> Iterator[Reading | Skipped]:
+    """Of one run. Benchmarks that share a name become `name (1 of 2)`; one that failed keeps its place."""
+    items = list(found)
+    homes = {one.name: (one.machine, one.commit) for one in items if isinstance(one, Reading)}
+    keys = [
+        (tidy(one.name), one.machine, one.commit)
+        if isinstance(one, Reading)
+        else (tidy(one.where), *homes.get(one.where, ()))
+        for one in items
+    ]
+    totals, seen = Counter(keys), Counter[object]()
+    for key, one in zip(keys, items, strict=True):
+        seen[key] += 1
+        if isinstance(one, Reading) and key[0] and totals[key] > 1:
+            one = msgspec.structs.replace(one, name=f"{key[0]} ({seen[key]} of {totals[key]})")
+        yield one
 
 
 def finite(value: Any) -> float | None:

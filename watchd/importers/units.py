@@ -40,6 +40,11 @@ _AMOUNTS = {
     for gap in ("", " ")
 } | dict.fromkeys(("%", "percent", "pct"), ("%", Decimal(1)))
 _RATES = {"hz": "ops/s", "fps": "frames/s", "qps": "queries/s", "rps": "req/s", "tps": "tx/s", "iops": "ops/s"}
+_RATE = re.compile(r"[kmgtp]? ?(hz|hertz|[bfipqrsw]ps|tps|[rt]pm|iops|ups|teps|baud)|speed-?up|ipc|mfu|accuracy")
+# Work for each of these is a rate or an efficiency, though for each token or byte it is a cost.
+_SPENT = {*_TIMES, "day", "w", "kw", "watt", "j", "joule", "kwh", "wh", "$", "usd", "dollar"}
+_DEVICES = {"gpu", "tpu", "cpu", "chip", "core", "device", "node", "socket", "thread", "sm", "card", "rank"}
+_COSTS = {"$", "€", "usd", "eur", "j", "errors", "failures", "misses", "faults", "drops", "timeouts"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Unit:
     scale: Decimal = Decimal(1)
     better: Better | None = None  # what a time or a rate implies
     known: bool = True
+    guessed: bool = False  # `better` is only likely, so --better overrules it
 
     @property
     def dimension(self) -> str:
@@ -63,6 +69,7 @@ def parse_unit(text: str) -> Unit:
     plain = unicodedata.normalize("NFKC", tidy(text)).rstrip(". ")
     # The one place where letter case counts: Gb/s and Gbps are bits, GB/s and GBps are bytes.
     spelled = re.sub(r"^([kKMGT])b(?=/s|ps$)", r"\1bit", plain).casefold()
+    spelled = re.sub(r"^([kmgtp]) ?i?ops$", r"\1ops/s", spelled)  # TOPS and kIOPS
     spelled = re.sub(r"(?<=flop)s$|(?:(?<=bit)|(?<=b))ps$", "/s", _RATES.get(spelled, spelled))
     top, _, bottom = re.sub(r"[ _]per[ _]| ?/ ?", "/", " ".join(spelled.split())).partition("/")
     bottom = "" if bottom in (*_CALLS, "loop", "run") else bottom
@@ -70,5 +77,17 @@ def parse_unit(text: str) -> Unit:
         return Unit("s" + f"/{bottom}" * bool(bottom), _TIMES[top], "lower")
     name, scale = _AMOUNTS.get(top, (top, Decimal(1)))
     if bottom in _TIMES:
-        return Unit(f"{name if name not in ('', '1') else 'ops'}/s", scale / _TIMES[bottom], "higher")
-    return Unit(name, scale) if top in _AMOUNTS and not bottom else Unit(plain, known=False)
+        cost = top in _COSTS
+        name = f"{name if name not in ('', '1') else 'ops'}/s"
+        return Unit(name, scale / _TIMES[bottom], "lower" if cost else "higher", guessed=cost)
+    if top in _AMOUNTS and not bottom:
+        return Unit(name, scale)
+    return Unit(plain, better="higher", guessed=True) if _is_rate(top, bottom) else Unit(plain, known=False)
+
+
+def _is_rate(top: str, bottom: str) -> bool:
+    """Such as MHz, tokens/s/GPU, TFLOPS/W or img s^-1. These are stored as they are written."""
+    top, per = re.sub(r" ?[(\[].*", "", top), set(re.findall(r"[^\W\d_]+|\$", bottom))
+    inverse = re.search(r"(?<![a-z])(s|sec|min|h)\^?[-−]1$", top)
+    throughput = top.endswith("ops") and (not per or per & _DEVICES) and top in _AMOUNTS
+    return top not in _COSTS and bool(per & _SPENT or inverse or throughput or _RATE.fullmatch(top))
