@@ -35,6 +35,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 2 # HEAD is the merge of the pull request, and its first parent is the base
+          submodules: recursive
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
@@ -51,7 +52,16 @@ jobs:
           NUMBER: ${{ github.event.pull_request.number }}
         run: |
           if [ -s "$RUNNER_TEMP/watchd.md" ]; then
-            gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/watchd.md" --edit-last --create-if-none
+            # All workflows comment as one user, so a mark tells which comment is watchd's.
+            { echo "<!-- watchd -->"; cat "$RUNNER_TEMP/watchd.md"; } > "$RUNNER_TEMP/comment.md"
+            issues="repos/$GITHUB_REPOSITORY/issues"
+            ours='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith("<!-- watchd -->"))) | .id'
+            id=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$ours" | tail -n 1)
+            if [ -n "$id" ]; then
+              gh api --silent --method PATCH "$issues/comments/$id" --field "body=@$RUNNER_TEMP/comment.md"
+            else
+              gh api --silent --method POST "$issues/$NUMBER/comments" --field "body=@$RUNNER_TEMP/comment.md"
+            fi
           fi
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
@@ -68,6 +78,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # goldens are rebuilt from their commits
+          submodules: recursive
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:

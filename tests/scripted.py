@@ -16,7 +16,7 @@ from watchd.store.goldens import current_goldens
 
 CELL = Cell("norm", {"rows": 1}, "fused")
 MACHINE = Machine("local", {"cpu": "Xeon"})
-JSON_HOOK = '[[webhook]]\nname = "hook"\nkind = "json"\nurl = "http://127.0.0.1:9/never-sent"\n'
+JSON_HOOK = '[[webhook]]\nname = "hook"\nkind = "json"\nurl_env = "NEVER_SET"\n'
 
 
 def timed(verdict="same", change=0.0, outputs="exact", cell=CELL, bits="a", margin=0.004, **more):

@@ -31,8 +31,9 @@ def test_compare_gives_a_comment_and_junit_and_records_nothing(edited, receiver)
 
 
 def test_fail_on_chooses_the_verdicts_that_fail(edited):
-    passed = edited.watchd("compare", "HEAD", "--fail-on", "slower,wrong", "--json", expect=0)
+    passed = edited.watchd("compare", "HEAD", "--fail-on", "none,slower,wrong", "--json", expect=0)
     assert passed.cell("v0")["outputs"]["verdict"] == "changed"
+    edited.watchd("compare", "HEAD", "--fail-on", "inconclusive", expect=1)
     edited.trigger("--fail-on", "new", expect=1)
 
 

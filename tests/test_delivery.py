@@ -1,6 +1,9 @@
 """Messages reach a webhook that is slow, down or strict."""
 
 import base64
+import os
+import socket
+import threading
 from dataclasses import replace
 from datetime import timedelta
 from email.utils import format_datetime
@@ -9,10 +12,11 @@ import anyio
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from tests.support import Receiver, opened
+from tests.support import Receiver, constant_study, opened, wait_for
 from watchd.records.alerts import HEARTBEAT
 from watchd.service import delivery
 from watchd.service.control import now
+from watchd.service.outbox import holding_alerts
 from watchd.service.recording import new_delivery
 from watchd.service.status import status
 from watchd.store import alerts
@@ -183,3 +187,69 @@ def test_alerts_test_tries_each_webhook(outbox, project, receiver):
     receiver.script = [404]
     (tried,) = project.watchd("alerts", "test", "--json", expect=3).json["webhooks"]
     assert tried == {"name": "hook", "delivered": False, "error": "HTTP 404"}
+
+
+@pytest.mark.parametrize(
+    ("body", "error"), [(b"channel_is_archived", "HTTP 410 channel_is_archived"), (b"Cannot POST /key", "HTTP 410")]
+)
+def test_a_refusal_keeps_slacks_cause_but_no_error_page(project, body, error):
+    def refuse():
+        with server.accept()[0] as peer:
+            peer.sendall(b"HTTP/1.1 410 Gone\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body))
+            while peer.recv(4096):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=refuse, daemon=True).start()
+        outbox = Outbox(project, f"http://127.0.0.1:{server.getsockname()[1]}/key")
+        outbox.add()
+        outbox.send()
+    assert outbox.undelivered == [("failed", error)]
+
+
+def test_only_a_usable_proxy_for_that_host_is_used(outbox, receiver, monkeypatch):
+    def arrives(**variables):
+        with monkeypatch.context() as patch:
+            for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+                patch.delenv(name)
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            before = len(receiver.requests)
+            assert anyio.run(delivery.attempt, here, here.settings.webhook[0], message).state == "delivered"
+        return "directly" if len(receiver.requests) > before else "by proxy"
+
+    here, message = opened(outbox.workspace), new_delivery("run", "hook", "{}")
+    with Receiver() as proxy:
+        good = proxy.url("")
+        socks = good.replace("http", "socks4")
+        assert arrives(HTTP_PROXY=good) == "directly"
+        monkeypatch.setattr(delivery, "LOOPBACK", ())
+        for bad in (socks, "http://[", "http://127.0.0.1:port", "http://"):
+            assert arrives(ALL_PROXY=bad) == "directly"
+        assert arrives(HTTP_PROXY=good, NO_PROXY="[::1],127.0.0.1") == arrives(SSL_CERT_FILE="/none") == "directly"
+        assert arrives(HTTP_PROXY=good, HTTPS_PROXY=socks) == arrives(ALL_PROXY=good[7:]) == "by proxy"
+
+
+def test_messages_wait_for_their_pages_but_not_for_ever(outbox, receiver, monkeypatch):
+    with holding_alerts(opened(outbox.workspace), print):
+        outbox.add("late", created=now() - timedelta(minutes=3))
+        outbox.add("fresh")
+        assert outbox.send(eager=True) > now()
+        assert [request.body for request in receiver.requests] == [b"late"]
+    outbox.send()
+    assert len(receiver.requests) == 2
+    outbox.add()
+    monkeypatch.setattr("watchd.service.outbox.PAGE_WAIT", timedelta())
+    with holding_alerts(opened(outbox.workspace), print):  # with no daemon
+        wait_for(lambda: len(receiver.requests) == 3)
+
+
+def test_a_closed_pipe_changes_no_status_report_or_alert(outbox, project, receiver):
+    project.write("studies/a.py", constant_study("1 / 0"))
+    reading, writing = os.pipe()
+    os.close(reading)
+    for arguments, expected in ((["trigger", "--junit", "out.xml"], 3), (["--help"], 0), (["list", "--x"], 2)):
+        assert project.start(*arguments, stdout=writing, stderr=writing).wait() == expected
+    os.close(writing)
+    assert "ZeroDivisionError" in (project.root / "out.xml").read_text()
+    assert len(receiver.requests) == 1

@@ -13,7 +13,7 @@ from watchd.judge.findings import follow, outlook_from
 from watchd.judge.symptoms import study_symptoms
 from watchd.records.alerts import Silence
 from watchd.records.builds import Cell, Selection
-from watchd.records.results import Figure, Outputs
+from watchd.records.results import Difference, Figure, Outputs
 from watchd.service import baselines, triage
 from watchd.service.control import now
 
@@ -144,6 +144,43 @@ def test_an_acknowledged_finding_is_brought_up_once_when_that_ends():
     night.silence("ack", days=2.5)
     other_bits, same_bits = timed(outputs="changed", bits="b"), timed(outputs="changed")
     assert [night(r) for r in (other_bits, same_bits, same_bits, same_bits)] == ["", "", "still open changed", ""]
+
+
+def off(verdict, error, bits="a", **more):
+    return replace(timed(outputs=verdict, bits=bits), outputs=Outputs(verdict, max_abs=error, **more))
+
+
+def metric(value, change):
+    return timed(figures=(Figure("loss", "", "measured", value, 1, "worse", change),))
+
+
+SHAPE = (Difference("y", "shape (2,) became (3,)"),)
+WORSENINGS = {
+    "creep": [off("changed", error, str(error)) for error in (1, 4, 9, 10)],
+    "a small output": [off("changed", 1, relative=1e-7), off("changed", 1, "b", relative=0.5)],
+    "NaN": [off("wrong", 1), off("wrong", 0.5), off("wrong", None, nonfinite=1)],
+    "a shape": [off("changed", 1), off("changed", None, "b", differences=SHAPE)],
+    "bits of no known distance": [off("changed", None, bits, differences=SHAPE) for bits in "aab"],
+    "another way": [off("wrong", 1, reason=why) for why in ("off by 1", "off by 2 in a later call", "it mutates")],
+    "another failure": [troubled("failed", reason=why) for why in ("KeyError: 1", "KeyError: 2", "SIGSEGV")],
+    "another mismatch": [troubled("incomparable", reason=why) for why in ("inputs", "inputs", "clock")],
+    "a metric turns NaN": [metric(1.1, 0.1), metric(None, None)],
+}
+
+
+@pytest.mark.parametrize("results", WORSENINGS.values(), ids=WORSENINGS)
+def test_what_is_clearly_worse_gets_past_an_acknowledgement_once(results):
+    night, (first, *alike, worse) = Nights(), results
+    kind = night(first).split()[1]
+    night.silence("ack")
+    assert [night(result) for result in (*alike, worse, worse)] == [*[""] * len(alike), f"worse {kind}", ""]
+
+
+def test_a_finding_stored_with_no_extent_is_held_to_the_first_that_it_gets():
+    night = Nights()
+    night(off("wrong", 1, nonfinite=5, reason="why"))
+    night.open = {name: replace(f, announced=replace(f.announced, extent=None)) for name, f in night.open.items()}
+    assert [night(off("wrong", error, nonfinite=5, reason="why")) for error in (1, 9, 10)] == ["", "", "worse wrong"]
 
 
 def test_acknowledging_a_small_slowdown_does_not_hide_a_large_one():

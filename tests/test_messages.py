@@ -16,7 +16,7 @@ from watchd.records.builds import Cell
 from watchd.records.results import Difference, Outputs, Position
 from watchd.report import documents, terminal
 from watchd.report.headline import findings_in, headline, reproduce_command
-from watchd.report.messages import message_for
+from watchd.report.messages import message_for, trial_message
 
 AWKWARD = [
     "<!channel> <@U1> <https://example.com|x> &amp;",
@@ -82,6 +82,20 @@ def test_a_name_is_text_in_slack(name):
     for text in texts(message("slack", awkward_report(name))):
         assert text["type"] == "plain_text" or text["verbatim"]
         assert "<" not in text["text"] or text["text"].startswith("<https://perf.example.com/runs/")
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_a_receiver_that_ignores_blocks_gets_the_findings_as_code(name):
+    title, *lines, link = filter(None, message("slack", awkward_report(name))["text"].split("\n"))
+    assert (title, link[:26]) == ("watchd on local: 1 slower, 1 failed", "<https://perf.example.com/")
+    assert all(line.startswith("    ") and "<" not in line for line in lines)
+    assert all(part in "".join(lines) for part in ("+50", "failed: norm/fused", "watchd baseline promote"))
+
+
+def test_the_test_message_has_the_blocks_of_an_alert():
+    report = report_of(timed("slower", 0.5))
+    trial, real = json.loads(trial_message("slack", "local", report.run.started)), message("slack", report)
+    assert {block["type"] for block in trial["blocks"]} == {block["type"] for block in real["blocks"]}
 
 
 @pytest.mark.parametrize("name", AWKWARD)

@@ -35,6 +35,8 @@ def utc(text):
         ("30 1 * * *", "America/New_York", ["11-01 06:10", "11-02 06:30"]),
         ("30 * * * *", "America/New_York", ["11-01 05:00", "11-01 05:30", "11-01 06:30", "11-01 07:30"]),
         ("0 0 * * *", "America/Santiago", ["09-05 12:00", "09-06 04:00", "09-07 03:00"]),
+        ("15 30 2 * * *", "America/New_York", ["03-07 12:00", "03-08 07:00:15", "03-09 06:30:15"]),
+        ("15 30 1 * * *", "America/New_York", ["10-31 12:00", "11-01 05:30:15", "11-02 06:30:15"]),
         ("*/20 * * * * *", "UTC", ["03-01 00:00:00.5", "03-01 00:00:20", "03-01 00:00:40"]),
     ],
 )
@@ -52,6 +54,11 @@ def test_when_a_schedule_fires(expression, zone, times):
 def test_a_deadline_is_the_next_such_time_on_the_schedules_clock(start, deadline):
     schedule = Schedule("0 23 * * *", "America/New_York", deadline="7:00")
     assert cron.deadline_after(schedule, utc(start)) == utc(deadline)
+
+
+def test_a_deadline_in_the_hour_that_clocks_skip_falls_at_its_end():
+    schedule = Schedule("0 23 * * *", "America/New_York", deadline="2:30")
+    assert cron.deadline_after(schedule, utc("03-08 04:00")) == utc("03-08 07:00")
 
 
 def test_missed_nights_run_once(project):

@@ -53,6 +53,28 @@ def test_a_lost_finding_is_told_again_to_the_webhook_that_lost_it(project):
     assert history.run(SLOW) == {}
 
 
+def test_a_webhook_that_is_new_wider_or_elsewhere_hears_once_of_what_is_open(project, monkeypatch):
+    def told():
+        return {name: events(body) for name, body in history.run(SLOW).items()}
+
+    history, other = History(project), '[[webhook]]\nname = "other"\nkind = "json"\nurl_env = "OTHER"\n'
+    history.run(new())
+    assert told() == {"hook": ["new slower"]}
+    entry = Entry()
+    alerts.add_findings(entry, [replace(history.findings()[0], heard=None)])  # as an older watchd stored it
+    with open_store(history.project) as store:
+        store.commit(entry)
+    monkeypatch.setenv("OTHER", "https://one.invalid/")
+    project.write("watchd.toml", JSON_HOOK + other + 'severity = "critical"')
+    assert told() == {}
+    project.write("watchd.toml", JSON_HOOK + other)
+    assert [told(), told()] == [{"other": ["still open slower"]}, {}]
+    monkeypatch.delenv("OTHER")
+    assert told() == {}
+    monkeypatch.setenv("OTHER", "https://two.invalid/")
+    assert [told(), told()] == [{"other": ["still open slower"]}, {}]
+
+
 def test_the_heartbeat_stops_while_nothing_is_measured_or_heard(project, receiver):
     project.write("watchd.toml", BEAT + SCHEDULES + f'[[webhook]]\nname="hook"\nkind="json"\nurl="{receiver.url()}"')
     project.write("studies/_helper.py", "")

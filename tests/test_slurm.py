@@ -29,7 +29,8 @@ def test_a_preempted_job_goes_on_from_its_finished_studies(project, cluster, rec
     project.write("studies/a.py", constant_study(1, before=note))
     gate = gated_study(project, "b")
     project.write("watchd.toml", f'{ENTRY}gpus = 1\nconstraint = "fast"\n[[webhook]]\nurl_env = "HOOK"\n')
-    running = project.start("trigger", "--json", env=cluster.env | {"HOOK": receiver.url()})
+    inherited = {"SBATCH_PARTITION": "nowhere", "SBATCH_CONSTRAINT": "slow", "SQUEUE_PARTITION": "nowhere"}
+    running = project.start("trigger", "--json", env=cluster.env | inherited | {"HOOK": receiver.url()})
     gate.await_worker()
     wait_for(lambda: sql(project, "SELECT 1 FROM study_runs"), pause=0.3)
     job = cluster.run("scontrol", "show", "job", "--oneliner", cluster.run("squeue", "-h", "-o", "%i"))

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from watchd.cli.common import AnyMachine, Json, ProjectOption, Reason, Who, answer, tell
-from watchd.errors import BadInput, Failure, unknown
+from watchd.cli.common import AnyMachine, Json, ProjectOption, Reason, Who, answer
+from watchd.errors import BadInput, unknown
 from watchd.judge.findings import silencing
 from watchd.judge.symptoms import worst_first
 from watchd.phrases import count, moment
@@ -21,18 +21,6 @@ app = typer.Typer(no_args_is_help=True, help="List, acknowledge and mute finding
 Until = Annotated[
     str | None, typer.Option("--for", "--until", metavar="WHEN", help="When it ends: 12h, 3d, 2w, or a date.")
 ]
-
-
-def deliver_once(project: Project) -> None:
-    """What fails here is left to the daemon or the next run, and changes no exit status."""
-    import anyio
-
-    from watchd.service.delivery import deliver
-
-    try:
-        anyio.run(lambda: deliver(project, tell, eager=True))
-    except* (Failure, OSError) as errors:
-        tell(f"alerts could not be sent now: {errors.exceptions[0]}")
 
 
 def _describe(silence: Silence) -> str:
@@ -90,7 +78,7 @@ def ack(
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
-    """Say that a finding is known. It is announced again only if it grows clearly, recovers, or outlasts this."""
+    """Say that a finding is known. It is announced again only if it gets clearly worse, recovers, or outlasts this."""
     from watchd.service import triage
 
     _print(triage.acknowledge(open_project(project), findings, who or user(), reason, triage.expiry(until)), as_json)

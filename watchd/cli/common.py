@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -119,8 +119,7 @@ def answer(as_json: bool, document: Any, lines: Iterable[Text | str]) -> None:
 
 
 def tell(text: str) -> None:
-    with suppress(OSError):  # a terminal that has closed must not end a run halfway
-        print(printable(_secrets().redact(text)), file=sys.stderr, flush=True)
+    print(printable(_secrets().redact(text)), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -130,8 +129,7 @@ def progress() -> Iterator[Control]:
     width = Console(stderr=True).width - 1
 
     def draw(text: str) -> None:
-        with suppress(OSError):
-            print(f"\r\x1b[K{printable(text)[:width]}", end="", file=sys.stderr, flush=True)
+        print(f"\r\x1b[K{printable(text)[:width]}", end="", file=sys.stderr, flush=True)
 
     def say(text: str) -> None:
         if live:

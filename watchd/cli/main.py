@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import os
 import sys
 import traceback
@@ -14,6 +13,7 @@ from watchd.cli import alerts, baseline, bisect, changes, data, demo, history, m
 from watchd.cli.common import tell
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.redaction import redacted
+from watchd.service.outlets import outlive_readers
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(measuring.init)
@@ -59,8 +59,7 @@ def main() -> None:
     # Collecting the objects that imports make, over and over and once more at exit, is a tenth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    outlive_readers()
     try:
         app(_project_last(sys.argv[1:]), prog_name="watchd")
     except BadInput as error:

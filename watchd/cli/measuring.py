@@ -42,7 +42,7 @@ FailOn = Annotated[
     typer.Option(
         "--fail-on",
         metavar="VERDICT,...",
-        help=f"Verdicts that give status 1, or none. By default {','.join(FAILING)}.",
+        help=f"Verdicts that give status 1 besides {','.join(FAILING)}. With none among them, only those named.",
     ),
 ]
 Junit = Annotated[
@@ -140,10 +140,6 @@ def trigger(
             f"Warning: {count(len(passed), 'cell')} got a first golden from this run, unchecked against the exported "
             "goldens in baselines/. To judge against those: watchd baseline import"
         )
-    if opened.settings.webhook or opened.settings.heartbeat:
-        from watchd.cli.alerts import deliver_once
-
-        deliver_once(opened)
     _conclude(reports, failing, junit)
 
 
@@ -209,7 +205,7 @@ def _failing(asked: list[str] | None) -> tuple[str, ...]:
     words = [word.strip().lower() for text in asked or () for word in text.split(",") if word.strip()]
     if stray := next((word for word in words if word not in (*CAN_FAIL, "none")), None):
         raise BadInput(f"--fail-on: {unknown('verdict', stray, (*CAN_FAIL, 'none'))}")
-    return tuple(words) or FAILING
+    return tuple(words) if "none" in words else (*FAILING, *words)
 
 
 def _print(reports: Sequence[RunReport], as_json: bool, verbose: bool, footer: list[str]) -> None:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from watchd.judge.outputs import UNLIKE_REFERENCE
-from watchd.records.alerts import Finding, Notice, Silence, Symptom
+from watchd.records.alerts import Extent, Finding, Notice, Silence, Symptom
 from watchd.records.builds import Cell, digest_of
 from watchd.records.results import Result, Run, StudyReport
 
@@ -16,6 +16,7 @@ CLEAR_RUNS = {"slower": 2, "worse": 2, "unstable": 2, "noisy": 2, "step": 2}
 SIGHTINGS = {"noisy": 2}
 WORSE_BY = 1.25
 WORSE_AT_LEAST = 0.01
+ERROR_GROWTH = 10
 # While these are open, cells go unwatched. Under a full week, so that a weekly run a little early still counts.
 REMINDED = ("broken", "unfinished")
 REMIND_AFTER = timedelta(days=7, hours=-1)
@@ -40,8 +41,13 @@ def follow(
     for symptom in symptoms:
         if before := waiting.pop(_key(symptom), None):
             finding = replace(before, symptom=symptom, run=run.id, sightings=before.sightings + 1, clear_runs=0)
+            if (said := finding.announced) and said.extent is None and symptom.extent:
+                # Announced with no extent, so today's stands for it. Only other bits can be known to be news.
+                extent = symptom.extent if symptom.mark == said.mark else replace(symptom.extent, nonfinite=0)
+                finding = replace(finding, announced=replace(said, extent=extent))
         else:
-            finding = Finding(digest_of(run.id, _key(symptom))[:8], run.machine.name, symptom, now, run.id)
+            name = digest_of(run.id, run.machine.name, _key(symptom))[:8]
+            finding = Finding(name, run.machine.name, symptom, now, run.id, heard={})
         if event := _event(finding, silences, now):
             notices.append(Notice(run.id, finding.id, event, symptom))
             finding = replace(finding, announced=symptom, announced_at=now)
@@ -74,8 +80,8 @@ def _event(
     symptom, said = finding.symptom, finding.announced
     if _muted(finding, silences, now) or finding.sightings < SIGHTINGS.get(symptom.kind, 1):
         return None
-    # Whoever acknowledged 5% did not acknowledge 50%. A further step is a finding of its own.
-    if said and symptom.kind != "step" and symptom.at_least > max(said.size * WORSE_BY, said.size + WORSE_AT_LEAST):
+    # Whoever acknowledged 5% did not acknowledge 50%, and a last bit is no NaN.
+    if said and _clearly_worse(symptom, said):
         return "worse"
     if silencing(finding, silences, now):
         return None
@@ -87,6 +93,22 @@ def _event(
         return "still open"
     lapsed = (s.until for s in silences if s.kind == "ack" and s.target == finding.id and s.until)
     return "still open" if any(finding.announced_at < until for until in lapsed) else None
+
+
+def _clearly_worse(symptom: Symptom, said: Symptom) -> bool:
+    """Against what was announced, so that a slow creep adds up."""
+    if symptom.kind == "step":  # a further step is a finding of its own
+        return False
+    new, old = symptom.extent or Extent(), said.extent or Extent()
+    return (
+        symptom.at_least > max(said.size * WORSE_BY, said.size + WORSE_AT_LEAST)
+        or any(a > 0 and a >= ERROR_GROWTH * b for a, b in ((new.error, old.error), (new.relative, old.relative)))
+        or new.nonfinite > old.nonfinite
+        or new.unsized > old.unsized
+        or new.failure != old.failure
+        # Other bits are no news while they are known to be about as far off.
+        or (symptom.mark != said.mark and (symptom.kind not in OUTPUT_KINDS or new.unsized))
+    )
 
 
 def silencing(finding: Finding, silences: Sequence[Silence], now: datetime) -> list[Silence]:
@@ -118,7 +140,7 @@ def outlook_from(report: StudyReport) -> Callable[[Symptom], Outlook]:
         if symptom.cell.study != report.study:
             return "unseen"
         if symptom.cell.variant is None:
-            return "unseen" if symptom.kind == "step" else _study_outlook(symptom, report)
+            return "unseen" if symptom.kind in ("step", "unwatched") else _study_outlook(symptom, report)
         if result := results.get(symptom.cell.id):
             return _cell_outlook(symptom, result)
         removed = report.cells is not None and symptom.cell.id not in report.cells

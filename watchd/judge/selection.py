@@ -8,7 +8,7 @@ from watchd.patterns import expanded
 from watchd.records.builds import Cell, Selection, spell
 from watchd.records.evidence import Description
 from watchd.records.jobs import Job
-from watchd.records.results import Result
+from watchd.records.results import Coverage, Result
 
 
 def resolved(selection: Selection, cells: Sequence[Cell]) -> Selection:
@@ -50,6 +50,16 @@ def cells_of(study: str, description: Description, profiles: Sequence[str]) -> l
 def all_cells(study: str, description: Description) -> frozenset[str]:
     """Ids of the cells of every profile."""
     return frozenset(cell.id for cell in cells_of(study, description, list(description.profiles)))
+
+
+def coverage_of(study: str, description: Description, profile: str) -> Coverage:
+    cells = cells_of(study, description, list(description.profiles))
+    advisory = {variant.name for variant in description.variants if variant.advisory}
+    return {
+        "default": frozenset(cell.id for cell in cells if not description.on_demand),
+        "binding": frozenset(cell.id for cell in cells if cell.variant not in advisory),
+        profile: frozenset(cell.id for cell in cells_of(study, description, [profile])),
+    }
 
 
 def vanished(job: Job, study: str, present: frozenset[str], *, untaken: bool = False) -> list[Result]:

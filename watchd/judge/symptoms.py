@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from watchd import phrases
-from watchd.records.alerts import KINDS, Symptom
+from watchd.records.alerts import KINDS, Extent, Symptom
 from watchd.records.builds import Cell
-from watchd.records.results import Result, RunReport, StudyReport
+from watchd.records.results import Outputs, Result, RunReport, StudyReport
 
 FAILING = ("wrong", "unstable", "changed", "slower", "worse")
 CAN_FAIL = (*FAILING, "faster", "better", "inconclusive", "new", "close", "unchecked", "skipped", "vanished")
@@ -54,7 +54,10 @@ def symptoms_of(result: Result) -> list[Symptom]:
         found.append(symptom("vanished", result.reason or ""))
     elif result.status in TROUBLES or (result.status == "skipped" and result.golden):
         reason = result.reason or ""
-        found.append(symptom(result.status, reason, mark=cause_mark(reason) if result.status == "failed" else ""))
+        mark = cause_mark(reason) if result.status == "failed" else ""
+        # Where a time limit strikes is chance.
+        extent = Extent(failure="" if result.status == "timeout" else cause_mark(reason))
+        found.append(symptom(result.status, reason, mark=mark, extent=extent))
     if result.outputs and result.outputs.verdict in FAILING:
         output = result.capture and result.deterministic and result.capture.output
         found.append(
@@ -63,6 +66,7 @@ def symptoms_of(result: Result) -> list[Symptom]:
                 phrases.outputs(result.outputs),
                 cause=result.outputs.cause,
                 mark=output.digest if output else "",
+                extent=_extent(result.outputs, result),
             )
         )
     figures = [figure for figure in result.figures if figure.verdict in FAILING]
@@ -73,10 +77,20 @@ def symptoms_of(result: Result) -> list[Symptom]:
         found.append(symptom("slower", text, "", latency.change, latency.low, latency.high, cause=latency.cause))
         figures = [figure for figure in figures if not figure.name.startswith("stage:") and figure.name != "first_call"]
     for figure in figures:
-        found.append(
-            symptom(figure.verdict, phrases.figure(figure), figure.name, figure.change, figure.low, figure.high)
-        )
+        from_zero = abs(figure.value or 0) if figure.change is None else 0.0
+        sizes, extent = (figure.change, figure.low, figure.high), Extent(from_zero, nonfinite=int(figure.value is None))
+        found.append(symptom(figure.verdict, phrases.figure(figure), figure.name, *sizes, extent=extent))
     return found
+
+
+def _extent(outputs: Outputs, result: Result) -> Extent:
+    # A variant's own check measures nothing, but its distance from the reference may be known.
+    distance = result.reference.max_abs if result.reference and outputs.verdict == "wrong" else None
+    # The reason of `changed` lists packages, and which call goes wrong first is chance.
+    reason = "" if outputs.verdict == "changed" else (outputs.reason or "").removesuffix(" in a later call")
+    unsized = any(one.mismatch for one in outputs.differences)
+    error = outputs.max_abs or distance or 0.0
+    return Extent(error, outputs.relative or 0.0, outputs.nonfinite, unsized, cause_mark(reason))
 
 
 def study_symptoms(report: StudyReport, has_goldens: bool) -> list[Symptom]:

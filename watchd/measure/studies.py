@@ -7,7 +7,7 @@ from watchd.judge.causes import drift_since, sharing_note
 from watchd.judge.caveats import caveats
 from watchd.judge.cells import Evidence, incomparable, judge_cell
 from watchd.judge.latency import Standard, standard_for
-from watchd.judge.selection import all_cells, cells_of, refuse_unknown, vanished
+from watchd.judge.selection import all_cells, cells_of, coverage_of, refuse_unknown, vanished
 from watchd.measure.bench import Bench
 from watchd.measure.builds import Built
 from watchd.measure.checks import located
@@ -38,7 +38,7 @@ def measure_study(
             worker = crew.first(candidate)
         except Troubled as error:
             if error.trouble.on_demand and study in job.unnamed:
-                return StudyReport(study, ())
+                return StudyReport(study, (), coverage={"default": frozenset()})
             trouble = located(error.trouble, Cell(study))
             result = Result(Cell(study), trouble.status, trouble.reason)
             golden = next((golden for golden in job.goldens if golden.cell.study == study), None)
@@ -48,7 +48,7 @@ def measure_study(
         description = crew.descriptions[candidate.build.id]
         if description.on_demand and study in job.unnamed:
             crew.dismiss([worker])
-            return StudyReport(study, ())
+            return StudyReport(study, (), coverage={"default": frozenset()})
         cells = cells_of(study, description, [job.options.profile])
         if len(job.studies) == 1:
             refuse_unknown(replace(job.options.selection, studies=()), cells)
@@ -91,6 +91,7 @@ def measure_study(
         family=family,
         rounds={key: tuple(evidence[key].rounds) for key in asked if evidence[key].rounds},
         cells=present,
+        coverage=coverage_of(study, description, job.options.profile),
     )
 
 

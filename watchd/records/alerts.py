@@ -24,12 +24,24 @@ KINDS: dict[str, Severity] = {
     "hardware": "warning",
     "skipped": "warning",
     "vanished": "warning",
+    "unwatched": "warning",
     "unfinished": "warning",
     "noisy": "warning",
 }
 
 WHOLE_RUN = Cell("")
 HEARTBEAT = "heartbeat"  # stands for a webhook's name in the delivery of a ping
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How far a symptom goes, where no interval says so."""
+
+    error: float = 0.0  # the largest
+    relative: float = 0.0
+    nonfinite: int = 0
+    unsized: bool = False  # some difference has no size: another shape, or no stored bytes
+    failure: str = ""  # which way it fails, of those that its kind has
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,8 @@ class Symptom:
     mark: str = ""  # differs when the same kind of trouble is a new one, such as other bits again
     golden: Source | None = None
     between: tuple[Source, Source] | None = None  # for a step: the sources just before and just after it
+    extent: Extent | None = None
+    cells: tuple[str, ...] = ()  # ids of those that left the watch
 
     @property
     def size(self) -> float:
@@ -73,6 +87,7 @@ class Finding:
     announced_at: datetime | None = None
     closed: datetime | None = None
     ending: str | None = None
+    heard: dict[str, str] | None = None  # the webhooks that were sent it, with digests of their URLs; None: unknown
 
 
 @dataclass(frozen=True)

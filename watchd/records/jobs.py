@@ -35,6 +35,7 @@ class Request:
     side: bool = False
     source: Source | None = None  # frozen by the first attempt, so that a second goes on with the same code
     bisect: Order | None = None
+    watched: bool = True  # not another ref, which says nothing of what has recovered or gone
 
     @property
     def origin(self) -> str:

@@ -12,6 +12,9 @@ OutputVerdict = Literal["wrong", "unstable", "changed", "close", "exact", "new",
 Cause = Literal["code", "dependencies", "environment"]
 Speed = Literal["faster", "slower", "inconclusive"]
 RunState = Literal["running", "finished", "failed", "stopped"]
+# Ids of a study's cells, by how they are watched: in a profile (its name), by a run that does not name the study
+# ("default"), with alerts ("binding"), and by a schedule ("schedule").
+Coverage = dict[str, frozenset[str]]
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,7 @@ class StudyReport:
     family: int = 1  # the number of cells that the run's error rate is shared among
     rounds: dict[str, tuple[Round, ...]] = field(default_factory=dict)  # raw trials by cell id
     cells: frozenset[str] | None = None  # ids of all that the study has, in any profile, if it loaded
+    coverage: Coverage | None = None
 
 
 @dataclass(frozen=True)

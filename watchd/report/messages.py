@@ -3,6 +3,7 @@
 import html
 import json
 import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ SLACK_LINES = 10
 SLACK_MACHINES = 4
 SLACK_TEXT = 3000
 SLACK_HEADER = 150
+FALLBACK_TEXT = 700  # of each block, so that all fit in one of Mattermost's posts
 JSON_LINES = 500
 _EVENTS = {
     "new": "{kind}",
@@ -29,11 +31,12 @@ _EVENTS = {
     "still open": "{kind} (still open)",
     "recovered": "recovered from {kind}",
 }
-# These have no size, so `worse` means that their mark changed.
+# These have no interval, so `worse` means that their mark or their extent changed.
 _AGAIN = {
     "changed": "changed again",
     **dict.fromkeys(("wrong", "unstable", "hardware"), "{kind} (changed again)"),
-    **dict.fromkeys(("broken", "failed", "unfinished"), "{kind} (for another reason)"),
+    **dict.fromkeys(("broken", "failed", "unfinished", "incomparable", "skipped"), "{kind} (for another reason)"),
+    "unwatched": "unwatched (more cells)",
 }
 
 
@@ -61,6 +64,13 @@ def _link(site: str, run: Run) -> str:
 
 def trial_message(kind: str, machine: str, time: datetime) -> str:
     text = f"watchd: a test message from {machine}. Alerts will arrive here."
+    if kind == "slack":  # with each kind of block that an alert has
+        blocks: list[dict[str, Any]] = [
+            {"type": "header", "text": plain("watchd: a test", SLACK_HEADER)},
+            {"type": "section", "text": command_text("Open findings", "watchd alerts list")},
+            {"type": "context", "elements": [plain(text, SLACK_TEXT)]},
+        ]
+        return json.dumps(slack_body(text, blocks))
     return _bare_message(kind, "watchd.test", machine, text, time)
 
 
@@ -98,7 +108,7 @@ def _commands(run: Run, notices: Sequence[Notice]) -> tuple[str | None, str | No
     symptoms = [notice.symptom for notice in notices if notice.event != "recovered"]
     acceptable = [symptom.cell for symptom in symptoms if symptom.kind in ACCEPTABLE]
     retire = retire_command(run) if any(symptom.kind == "vanished" for symptom in symptoms) else None
-    steps = [notice.finding for notice in notices if notice.event != "recovered" and notice.symptom.kind == "step"]
+    steps = [one.finding for one in notices if one.event != "recovered" and one.symptom.kind in ("step", "unwatched")]
     ack = f"watchd alerts ack {' '.join(steps)} --reason why" if 0 < len(steps) <= SLACK_LINES else None
     reproduce = _reproduce(run, symptoms[0]) if symptoms else None
     return reproduce, accept_command(run, acceptable) if acceptable else retire or ack
@@ -179,7 +189,20 @@ def _slack(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> dic
             texts.append(command_text("Accept" + f" on {run.machine.name}" * several, phrases.printable(accept)))
     blocks += [{"type": "section", "text": text} for text in texts]
     blocks += [_context(run, _link(site, run)) for run in shown]
-    return {"text": escape(summary, SLACK_TEXT), "mrkdwn": False, "blocks": blocks}
+    return slack_body(summary, blocks)
+
+
+def slack_body(summary: str, blocks: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Mattermost shows only `text`, as Markdown with live mentions. So that repeats the blocks, indented as code."""
+    code, links = list[str](), list[str]()
+    for part in (part for block in blocks[1:] for part in block.get("elements") or [block["text"]]):
+        if part["type"] == "plain_text":
+            code.append(escape(html.unescape(part["text"]), FALLBACK_TEXT))
+        else:  # users' own < is escaped
+            (links if part["text"].startswith("<") else code).append(part["text"])
+    title = escape(summary, SLACK_TEXT).replace("@", "@\u200b")
+    text = "\n\n".join([title, textwrap.indent("\n\n".join(code), "    "), *links])
+    return {"text": text, "mrkdwn": False, "blocks": blocks}
 
 
 def _context(run: Run, link: str) -> dict[str, Any]:

@@ -88,9 +88,11 @@ class Attempt:
             self.studies = tuple(sorted(self.studies, key=lambda study: self.measured.get(study, 0)))
 
     def _measure(self, bench: Bench, source: Source) -> None:
-        job = Job(self.request.options, self.studies, source, tuple(self.goldens), gone=frozenset(self.gone))
+        job = Job(self.request.options, self.studies, source, tuple(self.goldens))
         self._find_goldens(bench, job)
-        job = narrowed(self.project, replace(job, goldens=tuple(self.goldens)))
+        # A cell that another ref lacks has not vanished. A side run may say so, since it marks nothing.
+        gone = self.gone if self.request.watched or self.run.side else {golden.cell.id for golden in self.goldens}
+        job = narrowed(self.project, replace(job, goldens=tuple(self.goldens), gone=frozenset(gone)))
         self.studies, self.resting = job.studies, bool(self.studies) and not job.studies
         if self.done and not _anything_left(job, self.done):  # it was waiting for a slower machine
             return
@@ -101,7 +103,7 @@ class Attempt:
                 if isinstance(answer, Opened):
                     self._open(answer)
                 elif isinstance(answer, Measured):
-                    record_study(self.project, self.run, answer.report)
+                    record_study(self.project, self.run, answer.report, watched=self.request.watched)
                     self.done.append(answer.report.study)
                     bench.say(f"{answer.report.study}: {tally(answer.report.results)}")
 

@@ -21,6 +21,7 @@ from watchd.service import benches, disk, looks, queue
 from watchd.service.choosing import refuse_absent
 from watchd.service.control import STOPS, Control, machine_turn, new_id, now
 from watchd.service.follow_ups import follow_up, standing
+from watchd.service.outbox import holding_alerts
 from watchd.service.upload import publish_and_upload
 from watchd.store.bisections import add_bisection, bisection_with_id
 from watchd.store.database import open_store
@@ -94,9 +95,10 @@ def _see_through(project: Project, bench: Bench, request: Request) -> None:
         work.save()
         queue.set_aside(project, request.id)
     else:
-        work.save(tell=work.stop != "cancelled")
-        queue.remove(project, request.id)
-        _tidy(project, bench, work.record)
+        with holding_alerts(project, bench.say):
+            work.save(tell=work.stop != "cancelled")
+            queue.remove(project, request.id)
+            _tidy(project, bench, work.record)
 
 
 def _tidy(project: Project, bench: Bench, record: Bisection) -> None:

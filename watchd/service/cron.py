@@ -24,7 +24,10 @@ def next_fire(schedule: Schedule, after: datetime) -> datetime:
 
 def _next(expression: str, zone: str, after: datetime) -> datetime:
     """In UTC, where times compare truly across a clock change."""
-    times = (time.astimezone(UTC) for time in CronSim(expression, after.astimezone(ZoneInfo(zone))))
+    # cronsim minds clock changes only with five fields, so the seconds are added here.
+    seconds, start = sorted(CronSim(expression, after).seconds), after.astimezone(UTC) - timedelta(minutes=1)
+    minutes = CronSim(" ".join(expression.split()[-5:]), start.astimezone(ZoneInfo(zone)))
+    times = (minute.astimezone(UTC) + timedelta(seconds=second) for minute in minutes for second in seconds)
     return next(time for time in times if time > after)
 
 

@@ -22,6 +22,7 @@ from watchd.service import cron, queue
 from watchd.service.control import now
 from watchd.service.delivery import attempt, deliver, problems
 from watchd.service.disk import keep_reserve
+from watchd.service.outbox import alerts_held
 from watchd.service.recording import new_delivery
 from watchd.settings import Schedule
 from watchd.state import recover
@@ -207,8 +208,8 @@ class Daemon:
                 )
             await anyio.sleep(POLL)
 
-    def _outbox_mark(self) -> int | None:
+    def _outbox_mark(self) -> tuple[int, bool] | None:
         """Every write goes through the spool, so its folder's time tells of new messages at no cost."""
         with suppress(OSError):
-            return (self.project.state / "spool").stat().st_mtime_ns
+            return (self.project.state / "spool").stat().st_mtime_ns, alerts_held(self.project)
         return None

@@ -4,11 +4,14 @@ import base64
 import binascii
 import hashlib
 import hmac
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import anyio
 import httpx
@@ -18,6 +21,7 @@ from watchd.files import try_lock
 from watchd.project import Project
 from watchd.records.alerts import HEARTBEAT, Delivery
 from watchd.service.control import now
+from watchd.service.outbox import PAGE_WAIT, alerts_held
 from watchd.settings import Endpoint, Webhook, is_web_url
 from watchd.store import alerts
 from watchd.store.database import open_store
@@ -29,10 +33,16 @@ GIVE_UP = timedelta(days=3)
 # A late heartbeat would vouch for a daemon that may have died since.
 HEARTBEAT_GIVE_UP = timedelta(hours=1)
 SLACK_GAP = timedelta(seconds=1)
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-async def deliver(project: Project, say: Callable[[str], None], *, eager: bool) -> datetime | None:
-    """One try at all that is due, and when the next will be. With `eager`, our own back-off is not waited for."""
+async def deliver(
+    project: Project, say: Callable[[str], None], *, eager: bool, impatient: bool = False
+) -> datetime | None:
+    """One try at all that is due, and when the next will be.
+
+    With `eager`, our own back-off is not waited for; with `impatient`, nor are pages that are being published.
+    """
     with anyio.move_on_after(ATTEMPT_SECONDS + 2):
         while (lock := try_lock(project.state / "delivery.lock")) is None:
             await anyio.sleep(0.05)
@@ -40,7 +50,10 @@ async def deliver(project: Project, say: Callable[[str], None], *, eager: bool) 
         return now()
     with lock:
         waiting, last = await anyio.to_thread.run_sync(_load, project)
-        later: list[datetime] = []
+        # Asked after loading: whoever stored a message had taken the lock by then.
+        held = not impatient and alerts_held(project)
+        later = [one.created + PAGE_WAIT for one in waiting if held and one.created + PAGE_WAIT > now()]
+        waiting = [one for one in waiting if one.created + PAGE_WAIT not in later]
 
         async def work_through(name: str) -> None:
             own = [delivery for delivery in waiting if delivery.webhook == name]
@@ -139,14 +152,14 @@ async def attempt(project: Project, endpoint: Endpoint, delivery: Delivery) -> D
     final, hold = False, None
     try:
         with anyio.fail_after(ATTEMPT_SECONDS):  # httpx's own limits restart with every byte of a slow answer
-            status, retry_after = await _request(endpoint, delivery)
+            status, retry_after, cause = await _request(endpoint, delivery)
         if 200 <= status < 300:
             return replace(delivery, state="delivered", finished=now(), error=None)
-        error, hold = f"HTTP {status}", _retry_after(retry_after)
-        final = status < 500 and status not in (408, 425, 429)
+        error, hold = f"HTTP {status} {cause}".rstrip(), _retry_after(retry_after)
+        final = status < 500 and status not in (407, 408, 425, 429)
     except TimeoutError:
         error = f"no answer in {ATTEMPT_SECONDS} s"
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as failure:
+    except Exception as failure:  # proxies' libraries have errors of their own
         error = project.secrets.redact(f"{type(failure).__name__}: {failure}".removesuffix(": "))[:200]
     if final:
         return replace(delivery, state="failed", finished=now(), error=error)
@@ -154,21 +167,42 @@ async def attempt(project: Project, endpoint: Endpoint, delivery: Delivery) -> D
     return replace(delivery, error=error, hold=hold, due=hold or now() + pause)
 
 
-async def _request(endpoint: Endpoint, delivery: Delivery) -> tuple[int, str | None]:
-    headers = {"user-agent": "watchd"}
+def _client(url: str) -> httpx.AsyncClient:
+    """Left to itself, httpx refuses every request over one variable that it can't use, even for another host."""
+    try:
+        trusted = httpx.create_ssl_context()
+    except OSError:
+        trusted = httpx.create_ssl_context(trust_env=False)
+    parts, proxies = urlsplit(url), getproxies()
+    if parts.hostname not in LOOPBACK and not proxy_bypass(parts.netloc.rpartition("@")[2]):
+        for proxy in filter(None, (proxies.get(parts.scheme), proxies.get("all"))):
+            with suppress(ImportError, ValueError, httpx.InvalidURL):
+                address = proxy if "://" in proxy else f"http://{proxy}"
+                if is_web_url("http://" + address.partition("://")[2]):
+                    return httpx.AsyncClient(timeout=None, verify=trusted, trust_env=False, proxy=address)
+    return httpx.AsyncClient(timeout=None, verify=trusted, trust_env=False)
+
+
+async def _request(endpoint: Endpoint, delivery: Delivery) -> tuple[int, str | None, str]:
+    """The status, Retry-After, and the cause of a refusal."""
+    url, headers = endpoint.address or "", {"user-agent": "watchd", "accept-encoding": "identity"}
     if isinstance(endpoint, Webhook):
         headers["content-type"] = "application/json"
         if endpoint.kind == "json":
             headers |= _standard_headers(delivery, endpoint.key)
     method = "POST" if isinstance(endpoint, Webhook) else "GET"
-    # Streamed, so that the answer's body is never read; no redirect is followed, since the URL is the secret.
+    # Streamed, since the answer may have no end; no redirect is followed, since the URL is the secret.
     async with (
-        httpx.AsyncClient(timeout=None) as client,
-        client.stream(
-            method, endpoint.address or "", content=delivery.body.encode() or None, headers=headers
-        ) as answer,
+        _client(url) as client,
+        client.stream(method, url, content=delivery.body.encode() or None, headers=headers) as answer,
     ):
-        return answer.status_code, answer.headers.get("retry-after")
+        said = ""
+        if answer.is_error:
+            with anyio.move_on_after(1), suppress(httpx.HTTPError):
+                said = (await anext(answer.aiter_raw(), b"")).decode(errors="replace").strip()
+        # Only a code such as Slack's channel_is_archived: an error page may repeat the URL.
+        cause = said if re.fullmatch(r"[a-z_]{1,60}", said) and said not in url else ""
+        return answer.status_code, answer.headers.get("retry-after"), cause
 
 
 def _standard_headers(delivery: Delivery, key: str | None) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import IO
 
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.measure.bench import Bench
+from watchd.measure.on_demand import on_demand_in
 from watchd.measure.sources import freeze, studies_of
 from watchd.project import Project
 from watchd.records.alerts import WHOLE_RUN, Symptom
@@ -20,7 +21,7 @@ from watchd.service.attempts import Attempt
 from watchd.service.control import POLL, Control, machine_turn, new_id, now
 from watchd.service.machines.dispatch import machines_for, on_each
 from watchd.service.orders import queue_new_findings
-from watchd.service.publishing import publish
+from watchd.service.outbox import deliver_once, holding_alerts
 from watchd.service.recording import broken, record_ending
 from watchd.service.retention import prune_when_due
 from watchd.service.upload import publish_and_upload
@@ -30,6 +31,12 @@ from watchd.store.database import open_store
 
 def trigger(project: Project, options: Options, control: Control) -> list[RunReport]:
     """Queues a request and sees it through: in this process, or in another that already waits for the same."""
+    reports = _take_turn(project, options, control)
+    deliver_once(project, control.say)  # with the machine free again, as the daemon delivers beside its runs
+    return reports
+
+
+def _take_turn(project: Project, options: Options, control: Control) -> list[RunReport]:
     machines_for(project, options)
     disk.keep_reserve(project)
     while True:
@@ -50,7 +57,7 @@ def trigger(project: Project, options: Options, control: Control) -> list[RunRep
             with machine_turn(
                 project, control, f"run {request.id}", lambda: queue.ahead_of(project, request.id)
             ) as locks:
-                _recover(project)
+                _recover(project, control, locks)
                 return _execute(project, request, control, locks, resumable=False)
         except BaseException as error:
             interrupted = isinstance(error, Stopped) and str(error) == "interrupted"
@@ -64,7 +71,7 @@ def run_next(project: Project, control: Control) -> list[RunReport]:
     """The daemon's next request, if there still is one when the machine is free. A bisection gives no report."""
     with machine_turn(project, control, "the daemon", lambda: queue.ahead_of(project, None)) as locks:
         disk.keep_reserve(project)
-        _recover(project)
+        _recover(project, control, locks)
         if (claimed := queue.claim(project)) is None:
             return []
         request, owned = claimed
@@ -82,7 +89,7 @@ def run_next(project: Project, control: Control) -> list[RunReport]:
             return _execute(project, request, control, locks, resumable=True)
 
 
-def _recover(project: Project) -> None:
+def _recover(project: Project, control: Control, locks: Sequence[IO[bytes]]) -> None:
     """Ends the runs whose process died and that nobody will resume, and announces what they had found."""
     places, dead = queue.places(project), dict[str, list[Run]]()
     with open_store(project) as store:
@@ -90,11 +97,13 @@ def _recover(project: Project) -> None:
             if not any(place.request.made(run.id) and not place.abandoned for place in places):
                 ended = replace(run, state="stopped", reason="its process died", finished=now())
                 dead.setdefault(request_of(run.id), []).append(ended)
-        for of_one_request in dead.values():
-            record_ending(store, of_one_request)
-    if dead:
-        with suppress(Exception):  # the next run writes the site again, and tells of what stands in the way
-            publish(project, [run.id for of_one_request in dead.values() for run in of_one_request])
+    for request, of_one_request in dead.items():
+        with holding_alerts(project, control.say):
+            with open_store(project) as store:
+                record_ending(store, of_one_request, watched=False)  # which source it was died with it
+            # The next run writes the site again, and tells of what stands in the way.
+            with suppress(Exception), benches.open_bench(project, control, request, locks) as bench:
+                publish_and_upload(bench, [run.id for run in of_one_request])
     for place in places:
         if place.abandoned:
             queue.remove(project, place.request.id)
@@ -113,7 +122,8 @@ def _execute(
         if not resumable and all(isinstance(one.error, BadInput) and not one.done for one in attempts):
             raise BadInput("; ".join(dict.fromkeys(str(one.error) for one in attempts)))
         disk.keep_reserve(project)
-        reports, goldens = _end(bench, request, attempts, present)
+        with holding_alerts(project, bench.say):
+            reports, goldens = _end(bench, request, attempts, present)
         if resumes := resumable and any(one.stop == "interrupted" for one in attempts):
             queue.save(project, replace(request, attempts=max(1, request.attempts - 1)))
         else:
@@ -141,7 +151,9 @@ def _measure(
         source = request.source
         if source is None or not (project.blobs / source.digest).exists():
             source, watched = freeze(bench, request.options.ref)
-            request = queue.save(project, replace(request, source=source, side=may_be_side and not watched))
+            request = replace(request, source=source, side=may_be_side and not watched)
+            # With no schedule the folder is watched as it stands, edits and all.
+            request = queue.save(project, replace(request, watched=watched or request.options.ref is None))
         side, present = request.side, studies_of(project.blobs, source)
         for line in choosing.never_run(project, source):
             bench.say(line)
@@ -158,7 +170,7 @@ def _measure(
         if not any(entry.takes([study]) for entry in project.settings.machine):
             bench.say(f"no machine measures {study}: it is in no [[machine]] entry's `studies`")
     for attempt in attempts:
-        attempt.run = replace(attempt.run, side=side)
+        attempt.run, attempt.request = replace(attempt.run, side=side), request
     on_each(control, [(one.project, partial(one.measure, source, studies, locks=locks)) for one in attempts])
     if (selection.cases or selection.variants) and not any(one.done or one.error for one in attempts):
         for attempt in attempts:
@@ -170,7 +182,9 @@ def _end(
     bench: Bench, request: Request, attempts: Sequence[Attempt], present: list[str] | None
 ) -> tuple[list[RunReport], list[Golden]]:
     """Also returns the goldens as they now stand, which spares opening the database again."""
-    scheduled = request.schedule is not None
+    scheduled, source = request.schedule is not None, request.source
+    on_demand = on_demand_in(bench.project.blobs, source) if source and present else frozenset()
+    watched = request.watched if source else request.options.ref is None
     with open_store(bench.project) as store:
         reports = [runs.load_report(store, attempt.ending()) for attempt in attempts]
         measured = any(result.status == "ok" for report in reports for result in report.results)
@@ -190,7 +204,11 @@ def _end(
         )
         beat = scheduled and measured and not unheard and all(stop != "interrupted" for _, stop in ending)
         if ending:
-            record_ending(store, [report.run for report, _ in ending], undone, beat=beat, studies=present)
+            ended = [report.run for report, _ in ending]
+            told = record_ending(store, ended, undone, beat=beat, studies=present, on_demand=on_demand, watched=watched)
+            for notice in told:  # no result shows these
+                if notice.symptom.kind == "unwatched" and notice.event != "recovered":
+                    bench.say(f"{notice.symptom.text}. If that is meant: watchd alerts ack {notice.finding}")
         goldens = benches.every_golden(store)
         if store.held_by:
             bench.say(f"{store.held_by} holds the database open, so the results wait in .watchd/spool and go in later")

@@ -13,10 +13,11 @@ from watchd.patterns import matcher
 from watchd.phrases import count
 from watchd.project import Project
 from watchd.records.alerts import HEARTBEAT, KINDS, SEVERITIES, WHOLE_RUN, Delivery, Finding, Notice, Symptom
-from watchd.records.builds import Golden
+from watchd.records.builds import Golden, Machine, digest_of
 from watchd.records.results import Result, Run, StudyReport, request_of
 from watchd.report.messages import message_for
 from watchd.service.control import now
+from watchd.service.coverage import review_source, review_study
 from watchd.service.steps import review_steps
 from watchd.settings import Webhook
 from watchd.store import alerts
@@ -28,33 +29,47 @@ from watchd.store.spool import Entry
 DEAF = "webhook:"  # with its name, the figure of a finding about a webhook's filter
 
 
-def record_study(project: Project, run: Run, report: StudyReport) -> None:
-    """One transaction, so a result never stands without its finding."""
+def record_study(project: Project, run: Run, report: StudyReport, *, watched: bool = True) -> None:
+    """One transaction, so a result never stands without its finding.
+
+    A run of another source than the `watched` one may open findings and make first goldens, but ends neither.
+    """
     assert run.build
     entry = Entry(blobs=source_blobs(project, run.build.source))
     add_run(entry, run)
-    add_study(entry, run.id, report)
     entry.blobs |= {digest for result in report.results for digest in output_blobs(project, result.capture)}
     entry.blobs |= {artefact.digest for result in report.results for artefact in result.artefacts}
+    if run.side or not watched:
+        report = replace(report, coverage=None)
     with open_store(project) as store:
         if not run.side:
             goldens = {golden.cell.id: golden for golden in current_goldens(store, run.machine.name)}
-            add_goldens(store, entry, _earned(store, run, report, goldens))
-            _add_findings(store, entry, run, report, goldens)
+            earned = _earned(store, run, report, goldens)
+            add_goldens(store, entry, [golden for golden in earned if watched or golden.action == "new"])
+            report, left = review_study(store, run.machine.name, report, goldens.values())
+            symptoms, outlook = _findings_in(run, report, goldens)
+            _, notices = _follow(store, entry, run, [*symptoms, *left], outlook if watched else _unseen)
+            alerts.add_notices(entry, notices, sent=False)
+        add_study(entry, run.id, report)
         store.commit(entry)
 
 
-def _add_findings(store: Store, entry: Entry, run: Run, report: StudyReport, goldens: dict[str, Golden]) -> None:
+def _unseen(_: Symptom) -> Outlook:
+    return "unseen"
+
+
+def _findings_in(
+    run: Run, report: StudyReport, goldens: dict[str, Golden]
+) -> tuple[list[Symptom], Callable[[Symptom], Outlook]]:
     # A golden may have moved while the study ran, and what was just accepted must not be announced again.
     standing = {None, *(golden.id for golden in goldens.values())}
     report = replace(report, results=tuple(result for result in report.results if result.golden in standing))
     if not report.results:
-        return
+        return [], _unseen
     symptoms = study_symptoms(report, any(golden.cell.study == report.study for golden in goldens.values()))
     moved = {result.cell.id for result in report.results if _only_hardware(result, run, goldens)}
     symptoms = [symptom for symptom in symptoms if symptom.kind != "changed" or symptom.cell.id not in moved]
-    _, notices = _follow(store, entry, run, symptoms, outlook_from(report))
-    alerts.add_notices(entry, notices, sent=False)
+    return symptoms, outlook_from(report)
 
 
 def _earned(store: Store, run: Run, report: StudyReport, goldens: dict[str, Golden]) -> list[Golden]:
@@ -109,54 +124,93 @@ def record_ending(
     *,
     beat: bool = False,
     studies: Collection[str] | None = None,
-) -> None:
+    on_demand: Collection[str] = (),
+    watched: bool = True,
+) -> list[Notice]:
     """Stores how the runs of one request ended, with one message about them all for each webhook.
 
     `undone` says, by run, what a schedule left undone. `studies` are all that the source has, if it got that far.
     """
     project, entry = store.project, Entry()
     notices: list[Notice] = []
-    standing: list[tuple[Run, Finding]] = []
+    standing: list[Finding] = []
+    studies = studies if watched else None
     for run in ended:
         add_run(entry, run)
         notices += alerts.unsent_notices(store, run.id)
         if not run.side:
-            still_open, more = _close_run(store, entry, run, (undone or {}).get(run.id), studies)
-            standing += [(run, finding) for finding in still_open]
+            still_open, more = _close_run(store, entry, run, (undone or {}).get(run.id), studies, on_demand, watched)
+            standing += still_open
             notices += more
-    if project.settings.machine:  # no run will ever clear those
+    ran = {run.machine.name: run.id for run in ended}
+    for name in project.machine_names if studies is not None and not ended[0].side else ():
+        if name not in ran and not project.settings.schedules_of(name):  # it may never have a run of its own again
+            left, _ = review_source(store, name, studies or (), on_demand, current_goldens(store, name))
+            notices += _follow(store, entry, replace(ended[0], machine=Machine(name, {})), left, _unseen)[1]
+    if project.settings.machine and watched:  # no run will ever clear those
         alerts.add_findings(entry, (replace(f, closed=now(), ending="gone") for f in alerts.orphaned_findings(store)))
     alerts.add_notices(entry, notices, sent=True)
     request = ended[0].id if len(ended) == 1 else request_of(ended[0].id)
+    told = {notice.finding for notice in notices}
+    heard = {finding.id: _heard(store, finding) for finding in standing if finding.announced}
     for webhook in project.settings.webhook:
-        lost = alerts.lost_findings(store, webhook.label) - {notice.finding for notice in notices}
-        again = [Notice(run.id, one.id, "still open", one.symptom) for run, one in standing if one.id in lost]
+        lost, again = alerts.lost_findings(store, webhook.label), []
+        for one in standing:
+            notice = Notice(ran[one.machine], one.id, "still open", one.symptom)
+            if one.announced and wants(webhook, notice):
+                before, address = heard[one.id].get(webhook.label), _address(webhook)
+                unheard_of = before is None or bool(before and address and before != address)
+                again += [notice] if (unheard_of or one.id in lost) and one.id not in told else []
+                heard[one.id][webhook.label] = address or before or ""
         if wanted := [notice for notice in (*notices, *again) if wants(webhook, notice)]:
             body = message_for(webhook.kind, ended, wanted, project.settings.site.url or project.site.as_uri())
             delivery = new_delivery(request, webhook.label, project.secrets.redact(body))
             alerts.add_delivery(entry, replace(delivery, findings=tuple(notice.finding for notice in wanted)))
+    alerts.add_findings(entry, (replace(f, heard=heard[f.id]) for f in standing if heard.get(f.id, f.heard) != f.heard))
     # When alerts don't arrive, a missing ping is the only way left to tell anyone.
     unheard = alerts.failing_webhooks(store) & {webhook.label for webhook in project.settings.webhook}
     if beat and project.settings.heartbeat and any(run.state != "failed" for run in ended) and not unheard:
         alerts.add_delivery(entry, new_delivery(request, HEARTBEAT, ""))
     store.commit(entry)
+    return notices
+
+
+def _address(webhook: Webhook) -> str:
+    """Tells one URL from another, and gives neither away. Empty where this process lacks the variable."""
+    return digest_of(webhook.address)[:6] if webhook.address else ""
+
+
+def _heard(store: Store, finding: Finding) -> dict[str, str]:
+    if finding.heard is not None:
+        return dict(finding.heard)
+    sent = alerts.webhooks_sent(store, finding.id)
+    return {one.label: _address(one) for one in store.project.settings.webhook if sent is None or one.label in sent}
 
 
 def _close_run(
-    store: Store, entry: Entry, run: Run, undone: Symptom | None, studies: Collection[str] | None
+    store: Store,
+    entry: Entry,
+    run: Run,
+    undone: Symptom | None,
+    studies: Collection[str] | None,
+    on_demand: Collection[str],
+    watched: bool,
 ) -> tuple[list[Finding], list[Notice]]:
     """Follows the findings that only a whole run can show."""
-    project = store.project
-    symptoms = _hardware(current_goldens(store, run.machine.name), run) if run.machine.hardware else []
+    project, goldens = store.project, current_goldens(store, run.machine.name)
+    left, back = review_source(store, run.machine.name, studies or (), on_demand, goldens)
+    symptoms = _hardware(goldens, run) if run.machine.hardware else []
     symptoms += [broken(run, run.reason or "")] if run.state == "failed" else []
     symptoms += [undone] if undone else []
     symptoms += deaf_webhooks(project, studies) if studies is not None else []
     steps = review_steps(store, entry, run)
 
     def outlook(one: Symptom) -> Outlook:
+        if one in back:
+            return "clear"
         return steps.outlooks.get((one.cell.id, one.figure)) or _run_outlook(one, run, project, studies)
 
-    return _follow(store, entry, run, [*symptoms, *steps.symptoms], outlook)
+    return _follow(store, entry, run, [*symptoms, *left, *steps.symptoms], outlook if watched else _unseen)
 
 
 def broken(run: Run, reason: str) -> Symptom:

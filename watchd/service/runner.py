@@ -9,11 +9,13 @@ from pathlib import Path
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.project import Project
 from watchd.service.control import Control, log_line
+from watchd.service.outlets import outlive_readers
 from watchd.service.pipeline import run_next
 from watchd.settings_file import parse_settings
 
 
 def main() -> None:
+    outlive_readers()
     if not (length := sys.stdin.buffer.readline()):
         return
     text = sys.stdin.buffer.read(int(length))

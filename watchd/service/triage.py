@@ -1,13 +1,14 @@
 """Acknowledging and muting findings."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from watchd.errors import BadInput, unknown
 from watchd.judge.findings import matches
 from watchd.project import Project
-from watchd.records.alerts import Silence
+from watchd.records.alerts import Finding, Silence
 from watchd.records.builds import Cell
 from watchd.service.control import now
 from watchd.service.moments import moment_from
@@ -26,13 +27,15 @@ def expiry(text: str | None) -> datetime | None:
 
 def acknowledge(project: Project, names: list[str], who: str, reason: str, until: datetime | None) -> list[Silence]:
     with open_store(project) as store:
-        known = [finding.id for finding in alerts.findings(store)]
+        known = {finding.id: finding for finding in alerts.findings(store)}
         chosen = []
         for name in names:
             if len(fitting := [one for one in known if one.startswith(name.lower())]) != 1:
                 raise BadInput(f"{name!r} fits several findings" if fitting else unknown("open finding", name, known))
             chosen.append(Silence(f"ack-{fitting[0]}", "ack", fitting[0], who, reason, now(), until))
-        return _keep(store, chosen)
+        # Cells that left on purpose never come back, so this is what accepts it.
+        left = [known[one.target] for one in chosen if known[one.target].symptom.kind == "unwatched" and not until]
+        return _keep(store, chosen, [replace(one, closed=now(), ending=f"accepted by {who}") for one in left])
 
 
 def mute(project: Project, pattern: str, who: str, reason: str, until: datetime | None) -> list[Silence]:
@@ -58,8 +61,9 @@ def lift(project: Project, name: str) -> list[Silence]:
         return _keep(store, chosen)
 
 
-def _keep(store: Store, silences: list[Silence]) -> list[Silence]:
+def _keep(store: Store, silences: list[Silence], closed: Sequence[Finding] = ()) -> list[Silence]:
     entry = Entry()
+    alerts.add_findings(entry, closed)
     for silence in silences:
         alerts.add_silence(entry, silence)
     store.commit(entry)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from watchd.records.alerts import Delivery, Finding, Notice, Silence
+from watchd.records.results import Coverage
 from watchd.store.database import Store, among
 from watchd.store.runs import add_cell, parse
 from watchd.store.spool import Entry, to_json
@@ -59,6 +60,16 @@ def orphaned_findings(store: Store) -> list[Finding]:
     ]
 
 
+def last_coverage(store: Store, machine: str, study: str | None = None) -> dict[str, tuple[str, Coverage]]:
+    """By study: the last run that stored its coverage, and that."""
+    query = (
+        "SELECT study, run, record -> 'coverage' FROM study_runs WHERE rowid IN ("
+        " SELECT max(study_runs.rowid) FROM study_runs JOIN runs ON runs.id = run"
+        " WHERE machine = ? AND study = coalesce(?, study) AND json_type(record, 'coverage') = 'OBJECT' GROUP BY study)"
+    )
+    return {name: (run, parse(text, Coverage)) for name, run, text in store.rows(query, machine, study)}
+
+
 def unsent_notices(store: Store, run: str) -> list[Notice]:
     return [parse(text, Notice) for text in store.column("SELECT record FROM notices WHERE run = ? AND NOT sent", run)]
 
@@ -100,6 +111,12 @@ def lost_findings(store: Store, webhook: str) -> set[str]:
         ") GROUP BY finding HAVING arg_max(state, sequence) = 'failed'"
     )
     return set(store.column(query, webhook))
+
+
+def webhooks_sent(store: Store, finding: str) -> list[str] | None:
+    """Those with a stored message about this finding. None if pruning may have taken them all."""
+    query = "SELECT webhook FROM deliveries WHERE list_contains(json_extract_string(record, '$.findings[*]'), ?)"
+    return store.column(query, finding) or (None if store.column("SELECT 1 FROM runs WHERE pruned LIMIT 1") else [])
 
 
 def failing_webhooks(store: Store) -> set[str]:

@@ -27,6 +27,8 @@ LATE_SECONDS = 90  # a network file system may show a finished job's last words 
 _WAITING = ("PENDING", "CONFIGURING")
 _ALIVE = (*_WAITING, "RUNNING", "SUSPENDED", "COMPLETING")
 _PASSING = ("Unable to contact", "Socket timed out", "temporarily", "try again", "Connection refused")
+# A site may set these for everyone. They count where the machine's entry leaves the choice open.
+_SITE_DEFAULTS = ("account", "partition", "qos", "constraint", "reservation", "wckey")
 
 
 class Slurm:
@@ -36,7 +38,13 @@ class Slurm:
         self.folder = str(project.root / Path(entry.folder).expanduser() if entry.folder else project.cache / "slurm")
         self.patience = entry.timeout or 300
         self.wait = min(entry.wait, HURRIED_WAIT) if hurried else entry.wait
-        self.variables = project.secrets.scrub(os.environ)
+        # Slurm's variables beat a script's directives, and can hide a job from squeue and scancel.
+        kept = [f"SBATCH_{key.upper()}" for key in _SITE_DEFAULTS if not getattr(entry, key, None)]
+        self.variables = {
+            name: value
+            for name, value in project.secrets.scrub(os.environ).items()
+            if name in kept or not name.startswith(("SBATCH_", "SQUEUE_", "SCANCEL_"))
+        }
 
     def land(self, request: dict[str, Any], upload: IO[bytes] | None = None) -> Generator[bytes, None, None]:
         if stray := next((name for name in ("sbatch", "squeue", "scancel", "srun") if not shutil.which(name)), None):
