@@ -27,20 +27,22 @@ def open_findings(project):
 
 def test_each_way_out_of_the_watch_is_announced_once(project):
     project.write("watchd.toml", '[[schedule]]\ncron = "@yearly"\n')
-    for name in "abcde":
+    for name in "abcdef":
         project.write(f"studies/{name}.py", STUDY.format(BOTH, ""))
     assert told(project, "a", profile="full") == told(project) == []
     project.write("studies/a.py", STUDY.format(BOTH.replace("[1, 2]", "[1]"), ""))
     project.write("studies/b.py", STUDY.format(BOTH, "advisory=True"))
     project.write("studies/c.py", STUDY.format(BOTH + ", on_demand=True", ""))
     project.write("studies/d.py", STUDY.format(BOTH + ", on_demand=bool(1)", ""))
-    project.write("watchd.toml", '[[schedule]]\ncron = "@yearly"\nstudies = ["a", "b", "c*", "d"]\n')
-    assert told(project, "a", "b", "c*", "d*") == [
+    project.write("studies/f.py", STUDY.format(BOTH.replace("[1, 2]", "[]"), ""))
+    project.write("watchd.toml", '[[schedule]]\ncron = "@yearly"\nstudies = ["a", "b", "c*", "d", "f"]\n')
+    assert told(project, "a", "b", "c*", "d*", "f") == [
         "new: a/v n=2 left the profile quick",
         "new: b/v n=1 and 1 other cell turned advisory",
         "new: c/v n=1 and 1 other cell turned on demand",
         "new: d/v n=1 and 1 other cell turned on demand",
         "new: e/v n=1 and 1 other cell left every schedule",
+        "new: f/v n=1 and 1 other cell left the profile quick",
     ]
     meant = [one.id for one in open_findings(project) if one.symptom.cell.study != "a"]
     triage.acknowledge(opened(project), meant, "ada", "", None)

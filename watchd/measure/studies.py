@@ -23,7 +23,7 @@ from watchd.measure.worker import Troubled
 from watchd.records.builds import Build, Cell, Machine
 from watchd.records.evidence import Check, Sample
 from watchd.records.jobs import Job
-from watchd.records.results import Result, StudyReport
+from watchd.records.results import ON_DEMAND, Result, StudyReport
 
 MOST_JUDGES = 6
 
@@ -38,7 +38,7 @@ def measure_study(
             worker = crew.first(candidate)
         except Troubled as error:
             if error.trouble.on_demand and study in job.unnamed:
-                return StudyReport(study, (), coverage={"default": frozenset()})
+                return StudyReport(study, (), coverage=ON_DEMAND)
             trouble = located(error.trouble, Cell(study))
             result = Result(Cell(study), trouble.status, trouble.reason)
             golden = next((golden for golden in job.goldens if golden.cell.study == study), None)
@@ -48,7 +48,7 @@ def measure_study(
         description = crew.descriptions[candidate.build.id]
         if description.on_demand and study in job.unnamed:
             crew.dismiss([worker])
-            return StudyReport(study, (), coverage={"default": frozenset()})
+            return StudyReport(study, (), coverage=ON_DEMAND)
         cells = cells_of(study, description, [job.options.profile])
         if len(job.studies) == 1:
             refuse_unknown(replace(job.options.selection, studies=()), cells)

@@ -17,7 +17,7 @@ from watchd.measure.processes import Log
 from watchd.project import Project
 from watchd.records.builds import Golden, Machine, Source
 from watchd.records.jobs import Job, Request
-from watchd.records.results import Run, RunState
+from watchd.records.results import Coverage, Run, RunState
 from watchd.report.headline import tally
 from watchd.service import benches, disk
 from watchd.service.choosing import narrowed
@@ -39,6 +39,7 @@ class Attempt:
         self.project, self.request, machine = project, request, project.machine_name
         self.studies: tuple[str, ...] = ()
         self.resting = False  # all its studies are on demand, and none was named
+        self.idle: dict[str, Coverage] = {}  # studies that loaded, and were on demand or had no cell in the profile
         self.error: BaseException | None = None
         self.finished: datetime | None = None  # which may be long before the slowest machine has
         earlier = runs.run_with_id(store, name)
@@ -102,6 +103,8 @@ class Attempt:
             for answer in answers:
                 if isinstance(answer, Opened):
                     self._open(answer)
+                elif isinstance(answer, Measured) and not answer.report.results:
+                    self.idle[answer.report.study] = answer.report.coverage or {}
                 elif isinstance(answer, Measured):
                     record_study(self.project, self.run, answer.report, watched=self.request.watched)
                     self.done.append(answer.report.study)

@@ -1,6 +1,6 @@
 """Holds what a run and the settings cover against what each study's last run stored."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from watchd.judge.coverage import departures, is_back, with_schedules
@@ -26,14 +26,13 @@ def review_study(
 
 
 def review_source(
-    store: Store, machine: str, studies: Collection[str], on_demand: Collection[str], goldens: Sequence[Golden]
+    store: Store, machine: str, studies: Collection[str], idle: Mapping[str, Coverage], goldens: Sequence[Golden]
 ) -> tuple[list[Symptom], list[Symptom]]:
     """At a run's end, for the studies that it left out too: the symptoms that stand, and those that are over."""
     cells, left, latest = {golden.cell.id: golden.cell for golden in goldens}, [], {}
     for study, (since, before) in alerts.last_coverage(store, machine).items():
         if study in studies:
-            resting: Coverage = {"default": frozenset()} if study in on_demand else {}
-            latest[study] = _scheduled(store, machine, study, before | resting)
+            latest[study] = _scheduled(store, machine, study, before | idle.get(study, {}))
             left += departures(before, latest[study], cells, machine, since)
     known = [one.symptom for one in alerts.findings(store, machine) if one.symptom.kind == "unwatched"]
     over = [one for one in known if is_back(one, latest.get(one.cell.study, {}))]

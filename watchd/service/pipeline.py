@@ -15,7 +15,7 @@ from watchd.project import Project
 from watchd.records.alerts import WHOLE_RUN, Symptom
 from watchd.records.builds import Golden
 from watchd.records.jobs import Options, Request
-from watchd.records.results import Run, RunReport, request_of
+from watchd.records.results import ON_DEMAND, Run, RunReport, request_of
 from watchd.service import benches, bisecting, choosing, disk, queue
 from watchd.service.attempts import Attempt
 from watchd.service.control import POLL, Control, machine_turn, new_id, now
@@ -183,7 +183,8 @@ def _end(
 ) -> tuple[list[RunReport], list[Golden]]:
     """Also returns the goldens as they now stand, which spares opening the database again."""
     scheduled, source = request.schedule is not None, request.source
-    on_demand = on_demand_in(bench.project.blobs, source) if source and present else frozenset()
+    on_demand = on_demand_in(bench.project.blobs, source) if source and present else ()
+    idle = dict.fromkeys(on_demand, ON_DEMAND) | {name: seen for one in attempts for name, seen in one.idle.items()}
     watched = request.watched if source else request.options.ref is None
     with open_store(bench.project) as store:
         reports = [runs.load_report(store, attempt.ending()) for attempt in attempts]
@@ -205,7 +206,7 @@ def _end(
         beat = scheduled and measured and not unheard and all(stop != "interrupted" for _, stop in ending)
         if ending:
             ended = [report.run for report, _ in ending]
-            told = record_ending(store, ended, undone, beat=beat, studies=present, on_demand=on_demand, watched=watched)
+            told = record_ending(store, ended, undone, beat=beat, studies=present, idle=idle, watched=watched)
             for notice in told:  # no result shows these
                 if notice.symptom.kind == "unwatched" and notice.event != "recovered":
                     bench.say(f"{notice.symptom.text}. If that is meant: watchd alerts ack {notice.finding}")

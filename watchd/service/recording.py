@@ -14,7 +14,7 @@ from watchd.phrases import count
 from watchd.project import Project
 from watchd.records.alerts import HEARTBEAT, KINDS, SEVERITIES, WHOLE_RUN, Delivery, Finding, Notice, Symptom
 from watchd.records.builds import Golden, Machine, digest_of
-from watchd.records.results import Result, Run, StudyReport, request_of
+from watchd.records.results import Coverage, Result, Run, StudyReport, request_of
 from watchd.report.messages import message_for
 from watchd.service.control import now
 from watchd.service.coverage import review_source, review_study
@@ -124,28 +124,29 @@ def record_ending(
     *,
     beat: bool = False,
     studies: Collection[str] | None = None,
-    on_demand: Collection[str] = (),
+    idle: Mapping[str, Coverage] | None = None,
     watched: bool = True,
 ) -> list[Notice]:
     """Stores how the runs of one request ended, with one message about them all for each webhook.
 
     `undone` says, by run, what a schedule left undone. `studies` are all that the source has, if it got that far.
+    `idle` are those of them that are on demand, or have no cell in the profile.
     """
     project, entry = store.project, Entry()
     notices: list[Notice] = []
     standing: list[Finding] = []
-    studies = studies if watched else None
+    studies, idle = studies if watched else None, idle or {}
     for run in ended:
         add_run(entry, run)
         notices += alerts.unsent_notices(store, run.id)
         if not run.side:
-            still_open, more = _close_run(store, entry, run, (undone or {}).get(run.id), studies, on_demand, watched)
+            still_open, more = _close_run(store, entry, run, (undone or {}).get(run.id), studies, idle, watched)
             standing += still_open
             notices += more
     ran = {run.machine.name: run.id for run in ended}
     for name in project.machine_names if studies is not None and not ended[0].side else ():
         if name not in ran and not project.settings.schedules_of(name):  # it may never have a run of its own again
-            left, _ = review_source(store, name, studies or (), on_demand, current_goldens(store, name))
+            left, _ = review_source(store, name, studies or (), idle, current_goldens(store, name))
             notices += _follow(store, entry, replace(ended[0], machine=Machine(name, {})), left, _unseen)[1]
     if project.settings.machine and watched:  # no run will ever clear those
         alerts.add_findings(entry, (replace(f, closed=now(), ending="gone") for f in alerts.orphaned_findings(store)))
@@ -193,12 +194,12 @@ def _close_run(
     run: Run,
     undone: Symptom | None,
     studies: Collection[str] | None,
-    on_demand: Collection[str],
+    idle: Mapping[str, Coverage],
     watched: bool,
 ) -> tuple[list[Finding], list[Notice]]:
     """Follows the findings that only a whole run can show."""
     project, goldens = store.project, current_goldens(store, run.machine.name)
-    left, back = review_source(store, run.machine.name, studies or (), on_demand, goldens)
+    left, back = review_source(store, run.machine.name, studies or (), idle, goldens)
     symptoms = _hardware(goldens, run) if run.machine.hardware else []
     symptoms += [broken(run, run.reason or "")] if run.state == "failed" else []
     symptoms += [undone] if undone else []

@@ -40,7 +40,9 @@ def _answers(bench: Bench, task: Task) -> Generator[Answer, None, None]:
         job = task.job
         job = replace(job, candidate=settle(bench, job.candidate), rival=job.rival and settle(bench, job.rival))
         yield Opened(machine, identify(project, job.candidate))
-        yield from (Measured(report) for report in run_job(bench, job, machine, task.done) if report.results)
+        for report in run_job(bench, job, machine, task.done):
+            if report.results or (not job.rival and report.coverage and not report.coverage.get(job.options.profile)):
+                yield Measured(report)
     elif isinstance(task, Describe):
         found = describe(bench, settle(bench, task.source), task.studies)
         yield Described(
