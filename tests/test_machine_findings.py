@@ -36,7 +36,7 @@ def test_after_a_crash_a_request_is_one_message_and_a_machine_that_was_done_stay
 
 def test_with_no_webhook_a_machine_that_is_down_stops_the_heartbeat(project):
     project.write("studies/a.py", constant_study(1))
-    for name, hook, queued in (("first", "", []), ("second", JSON_HOOK, ["heartbeat"])):
+    for name, hook, queued in (("first", "", []), ("second", JSON_HOOK, ["hook", "heartbeat"])):
         project.write("watchd.toml", f'heartbeat.url = "http://127.0.0.1:9/never-sent"\n{TWO}{NIGHTLY}{hook}')
         queue.submit(opened(project), Request(name, now(), Options(), "nightly"))
         here, far = (report.run for report in run_next(project))

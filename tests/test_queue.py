@@ -132,7 +132,7 @@ def test_a_deadline_gives_the_machine_back_and_says_what_is_left(project):
     assert sql(project, "SELECT kind FROM findings WHERE closed IS NULL") == [("unfinished",)]
     project.write("watchd.toml", "")
     run_here(project, "a")
-    assert sql(project, "SELECT kind FROM findings WHERE closed IS NULL") == [], "its schedule is gone"
+    assert sql(project, "SELECT kind FROM findings WHERE closed IS NULL") == [("unwatched",)] * 2, "no schedule now"
 
 
 def test_a_night_on_which_every_study_is_skipped_is_a_finding(project):

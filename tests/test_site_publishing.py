@@ -17,8 +17,6 @@ from watchd.report.pages import run_page
 from watchd.service import drafts
 from watchd.service.publishing import publish
 from watchd.service.upload_state import last_failure
-from watchd.store import alerts
-from watchd.store.database import open_store
 
 KILLED_AT_THE_FEED = """
 import os, pathlib, sys
@@ -37,8 +35,8 @@ def contents(folder):
 
 
 def told(project):
-    with open_store(opened(project)) as store:
-        return [json.loads(one.body)["type"].rpartition(".")[2] for one in alerts.waiting_deliveries(store)]
+    bodies = sql(project, "SELECT record ->> 'body' FROM deliveries ORDER BY created")
+    return [json.loads(body)["type"].rpartition(".")[2] for (body,) in bodies]
 
 
 def before_each_write(monkeypatch, act):
