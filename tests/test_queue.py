@@ -165,7 +165,7 @@ def test_edits_and_other_refs_make_side_runs_where_there_is_a_schedule(project):
 
 
 def test_a_disk_that_fills_in_mid_run_says_what_to_do(project, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     project.write("studies/a.py", constant_study(1))
