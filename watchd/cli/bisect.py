@@ -46,7 +46,7 @@ def bisect(
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
-    """Find the first commit that is slower, or whose bits changed. --budget holds for each pairing of two commits."""
+    """Find the first commit that is slower, or those that changed bits. --budget holds for each pairing of commits."""
     from watchd.report import bisections as report
     from watchd.service import bisecting, orders
 

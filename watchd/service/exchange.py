@@ -10,6 +10,7 @@ from pathlib import Path
 
 from watchd.errors import BadInput, Failure, Unbuilt, unknown
 from watchd.files import children, put_blob
+from watchd.judge.inputs import folded
 from watchd.judge.selection import resolved
 from watchd.measure import caches
 from watchd.measure.bench import Bench
@@ -169,7 +170,7 @@ def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str, 
             kept = for_a_run and trouble.status != "skipped"
             found.append(Imported(taken, "differs" if kept else "failed", trouble.reason + hint))
             continue
-        here = replace(taken, build=opened.build, machine=machine, capture=check.capture)
+        here = replace(taken, build=opened.build, machine=machine, capture=folded(check.capture))
         if check.capture.inputs == golden.capture.inputs and (
             check.capture.output == golden.capture.output or not check.rules.deterministic
         ):
