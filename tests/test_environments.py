@@ -49,6 +49,11 @@ def environments(project):
     return list((opened(project).cache / "environments").iterdir())
 
 
+def test_uv_may_be_told_in_any_of_its_words_to_stay_offline(project, index, monkeypatch):
+    monkeypatch.setenv("UV_OFFLINE", "Yes")
+    assert installed(project) == {"dep": "1.0"}
+
+
 def test_an_upgrade_under_unchanged_source_is_announced_with_the_package(project, index, receiver):
     project.edit("watchd.toml", "[environment]", f'[[webhook]]\nurl = "{receiver.url()}"\n[environment]')
     assert only(project).outputs.verdict == "new"

@@ -171,22 +171,24 @@ def test_a_host_with_habits_of_its_own_and_then_other_hardware(project, hosts, r
     (home / "my env").mkdir()
     (home / "secrets.py").write_text("raise SystemExit('a file of the user was imported')")
     (home / "my env/python").write_text(
-        f'#!/bin/sh\necho Welcome; echo "x: Permission denied" >&2\nPYTHONPATH=~/site exec "{sys.executable}" "$@"'
+        f'#!/bin/sh\necho Welcome; echo "x: Permission denied" >&2\nexport HF_TOKEN=only-there\n'
+        f'PYTHONPATH=~/site exec "{sys.executable}" "$@"'
     )
     (home / "my env/python").chmod(0o755)
     add_wheel(project.root / "wheels", "dep", "1.0", "VALUE = 1")
     project.write("requirements.txt", "--no-index\n--find-links wheels\ndep")
     study = constant_study(
-        f"dep.VALUE + os.path.exists({str(home / 'site')!r})", before="import dep, os\nprint('hello')"
+        f"dep.VALUE + os.path.exists({str(home / 'site')!r})",
+        before="import dep, os\nprint('hello', token := os.environ['HF_TOKEN'])",
     )
     project.write(
-        "studies/dry_run.py", study + "@study.artefact(name='note.txt')\ndef note():\n    return 'made there'"
+        "studies/dry_run.py", study + "@study.artefact(name='note.txt')\ndef note():\n    return 'made there ' + token"
     )
     machine = entry(hosts, "one", python="~/my env/python", folder="~/my cache", requirements="requirements.txt")
     project.write("watchd.toml", f'environment.python = "only/on/the/daemon"\n{machine}{webhook(receiver)}')
     assert verdicts(project.trigger(expect=0)) == {("one", "dry_run"): "new"}
-    assert "hello" in (next(project.root.glob(".watchd/logs/*/dry_run.log"))).read_text()
-    assert [path.read_text() for path in project.root.glob(".watchd/site/**/*note.txt")] == ["made there"]
+    assert "hello [secret]" in (next(project.root.glob(".watchd/logs/*/dry_run.log"))).read_text()
+    assert [path.read_text() for path in project.root.glob(".watchd/site/**/*note.txt")] == ["made there [secret]"]
 
     (home / "site").mkdir()
     (home / "site/sitecustomize.py").write_text("import os\nos.cpu_count = lambda: 999")

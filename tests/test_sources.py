@@ -11,7 +11,7 @@ from watchd.measure import evidence
 from watchd.measure.sources import files_of, freeze, freeze_edits
 from watchd.records.builds import Selection
 from watchd.records.jobs import Options
-from watchd.service import choosing, exchange, exporting, pairing
+from watchd.service import baselines, choosing, exchange, exporting, pairing
 from watchd.service.benches import borrowed_bench
 from watchd.service.control import Control
 
@@ -195,8 +195,7 @@ def test_a_builds_own_path_is_no_change_even_to_a_golden_that_hashed_it(project,
     check_cells = evidence.check_cells
 
     def as_it_was(crew, built, *rest, **options):
-        cache = project.root / ".watchd/cache"
-        return check_cells(crew, built, *rest, **options, former=(f"{cache}/builds/{built.build.id}", ""))
+        return check_cells(crew, built, *rest, **options, former=built.build.id)
 
     with monkeypatch.context() as patch:
         patch.setattr(evidence, "check_cells", as_it_was)
@@ -207,3 +206,6 @@ def test_a_builds_own_path_is_no_change_even_to_a_golden_that_hashed_it(project,
     assert (result.status, result.outputs.verdict) == ("ok", "exact")
     project.edit("studies/s.py", '"path": path', '"path": path + "/other"')
     assert run_here(project).results[0].outputs.verdict == "changed"
+    exported(project, "*.py")
+    baselines.retire(opened(project), Selection(("s",)), "ada", "")
+    assert imported(project, project).outcome == "reproduced"

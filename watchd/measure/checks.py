@@ -25,14 +25,15 @@ def check_cells(
     worker: Worker | None = None,
     cold: bool = False,
     artefacts: bool = True,
-    former: tuple[str, str] | None = None,
+    former: str | None = None,
 ) -> dict[str, Check | Trouble]:
     """Checks by cell id. With `cold` it is the quick second look, in a process with empty compile caches.
 
-    `former` is how to spell the build's folder and the environments', where outputs or inputs hold them.
+    With `former`, a build's id, paths in inputs and outputs are spelled as they were when builds lay in .watchd/.
     """
     found: dict[str, Check | Trouble] = {}
-    left = deque(cells)
+    left, cache = deque(cells), crew.bench.project.state / "cache"
+    spelling = former and (f"{cache}/builds/{former}", f"{cache}/environments")
 
     def take_cells(worker: Worker | None) -> Waiting[None]:
         case, placed, unplaceable = None, False, None
@@ -57,7 +58,7 @@ def check_cells(
                     placed = True
                 attach = artefacts and not cold and crew.descriptions[built.build.id].artefacts
                 reply = yield from worker.asking(
-                    "check", variant=cell.variant, deep=not cold and not former, attach=attach, former=former
+                    "check", variant=cell.variant, deep=not cold and not former, attach=attach, former=spelling
                 )
                 check = crew.bench.project.secrets.cut_from(msgspec.convert(reply, Check))
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check

@@ -73,7 +73,7 @@ def check_goldens(
 
 def _respelled(crew: Crew, built: Built, cells: Sequence[Evidence]) -> dict[str, Evidence]:
     """Early goldens hashed their build's path as it was. What that path alone explains is taken from today's run."""
-    cache, found = crew.bench.project.state / "cache", {}
+    found = {}
     doubtful: dict[str, list[Evidence]] = {}
     for seen in cells:
         if seen.golden and isinstance(seen.rerun, Check) and seen.rerun.holds_path:
@@ -81,10 +81,7 @@ def _respelled(crew: Crew, built: Built, cells: Sequence[Evidence]) -> dict[str,
             if (kept.inputs, _texts(kept)) != (again.inputs, _texts(again)):
                 doubtful.setdefault(seen.golden.build.id, []).append(seen)
     for name, group in doubtful.items():
-        former = f"{cache}/builds/{name}", f"{cache}/environments"
-        checks = check_cells(
-            crew, built, [s.cell for s in group], "checking the golden", artefacts=False, former=former
-        )
+        checks = check_cells(crew, built, [s.cell for s in group], "checking the golden", artefacts=False, former=name)
         for seen in group:
             if isinstance(then := checks[seen.cell.id], Check) and seen.golden and (today := seen.today):
                 stored = seen.golden.capture

@@ -72,7 +72,7 @@ def describe(bench: Bench, source: Source, studies: Sequence[str]) -> dict[str, 
     return found
 
 
-def rerun(bench: Bench, built: Built, cells: Sequence[Cell]) -> dict[str, Check | Trouble]:
+def rerun(bench: Bench, built: Built, cells: Sequence[Cell], former: str | None = None) -> dict[str, Check | Trouble]:
     """What one build gives for some cells of one study, untimed."""
     with Crew(bench, cells[0].study) as crew:
-        return check_cells(crew, built, cells, "running the golden", cold=True)
+        return check_cells(crew, built, cells, "running the golden", cold=True, former=former)

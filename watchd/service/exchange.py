@@ -153,7 +153,11 @@ def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str, 
     except Unbuilt as error:
         raise Unbuilt(f"{error}{hint}") from None
     assert isinstance(opened, Opened) and isinstance(checked, Checked)
-    machine, found = opened.machine, []
+    machine, found, early = opened.machine, [], checked
+    if placed := tuple(g.cell for g in goldens if (one := checked.checks.get(g.cell.id)) and one.holds_path):
+        _, answer = answers_to(bench, Rerun(source, placed, goldens[0].build.id))  # early goldens hashed that path
+        assert isinstance(answer, Checked)
+        early = answer
     for golden in goldens:
         taken = replace(
             golden,
@@ -171,8 +175,10 @@ def _rebuild(bench: Bench, folder: Path, goldens: Sequence[Golden], batch: str, 
             found.append(Imported(taken, "differs" if kept else "failed", trouble.reason + hint))
             continue
         here = replace(taken, build=opened.build, machine=machine, capture=folded(check.capture))
-        if check.capture.inputs == golden.capture.inputs and (
-            check.capture.output == golden.capture.output or not check.rules.deterministic
+        if any(
+            one.capture.inputs == golden.capture.inputs
+            and (one.capture.output == golden.capture.output or not check.rules.deterministic)
+            for one in (check, early.checks.get(golden.cell.id, check))
         ):
             found.append(Imported(here, "reproduced"))
         elif machine.hardware != golden.machine.hardware:

@@ -55,7 +55,7 @@ def export(
         raise BadInput("there is no golden to export; `watchd trigger` records the first")
     outgoing = {key: sorted_out(project, source, named) for key, source in sources.items()}
     goldens = [replace(g, build=replace(g.build, source=outgoing[repr(g.build.source)].source)) for g in goldens]
-    written = []
+    goldens, written = project.secrets.certain.cut_from(goldens), []  # an old one may hold a token among its flags
     for machine in sorted({golden.machine.name for golden in goldens}):
         home, own = folder / file_name(machine), [golden for golden in goldens if golden.machine.name == machine]
         for study in sorted({golden.cell.study for golden in own}):

@@ -34,6 +34,7 @@ class Describe(Tagged, frozen=True):
 class Rerun(Tagged, frozen=True):
     source: Source
     cells: tuple[Cell, ...]
+    former: str | None = None  # see `check_cells`
 
 
 class Diagnose(Tagged, frozen=True):

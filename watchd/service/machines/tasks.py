@@ -52,7 +52,7 @@ def _answers(bench: Bench, task: Task) -> Generator[Answer, None, None]:
     elif isinstance(task, Rerun):
         built = builder(bench)(with_a_python(project, task.source))
         yield Opened(machine, built.build)
-        checks = rerun(bench, built, task.cells)
+        checks = rerun(bench, built, task.cells, task.former)
         yield Checked(
             {key: one for key, one in checks.items() if isinstance(one, Check)},
             {key: one for key, one in checks.items() if isinstance(one, Trouble)},
