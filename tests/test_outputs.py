@@ -385,3 +385,13 @@ def test_the_ratchet_keeps_no_gain_of_an_output_that_is_all_nan(project):
     (result,) = run_here(project, threshold=0.3, budget=120).results
     assert (result.status, result.latency.verdict, result.outputs.verdict) == ("ok", "faster", "exact")
     assert sql(project, "SELECT action FROM goldens") == [("promote",)]
+
+
+def test_an_output_that_fails_its_own_check_has_its_nans_counted(project):
+    project.write(
+        "studies/a.py",
+        "import numpy as np\nfrom watchd import Study\nstudy = Study(timed=False)\n"
+        "study.variant(lambda: np.array([1.0, np.nan, np.inf]), name='v', check=lambda output: False)",
+    )
+    outputs = run_here(project).results[0].outputs
+    assert (outputs.verdict, outputs.nonfinite) == ("wrong", 2)

@@ -158,7 +158,7 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
     for number, sample in enumerate(comparable):
         when = " in a later call" if number else ""
         if sample.complaint:
-            return _verdict("wrong", sample.complaint + when)
+            return replace(_verdict("wrong", sample.complaint + when), nonfinite=_nonfinite(sample.output, read))
         if reference and rules.against_reference == "tolerance" and reference.capture.inputs == sample.inputs:
             if reference.capture.output is None:
                 continue
@@ -256,6 +256,10 @@ def _wholes(output: Output | None) -> dict[tuple[str, bool], list[Array]]:
 
 def nonfinite_note(output: Output | None, read: Read) -> str | None:
     """Before an output becomes golden: NaNs that repeat would be guarded as faithfully as numbers."""
-    floats = [array for array in output.arrays if "float" in array.dtype and array.size <= 16 << 20] if output else []
-    count = sum(count_nonfinite(array, read) for array in floats[:64])
+    count = _nonfinite(output, read)
     return f"{count:,} elements of the output are NaN or infinite" if count else None
+
+
+def _nonfinite(output: Output | None, read: Read) -> int:
+    floats = [array for array in output.arrays if "float" in array.dtype and array.size <= 16 << 20] if output else []
+    return sum(count_nonfinite(array, read) for array in floats[:64])

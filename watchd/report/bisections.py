@@ -188,5 +188,4 @@ def follow_up_message(
         *({"type": "section", "text": text} for text in texts),
         {"type": "context", "elements": [messages.plain(phrases.printable(facts), messages.SLACK_TEXT)]},
     ]
-    summary = messages.escape(phrases.printable(f"{title}: {headline(bisection)}"), messages.SLACK_TEXT)
-    return json.dumps({"text": summary, "mrkdwn": False, "blocks": blocks})
+    return json.dumps(messages.slack_body(phrases.printable(f"{title}: {headline(bisection)}"), blocks))
