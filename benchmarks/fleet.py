@@ -18,17 +18,17 @@ import psutil
 
 from benchmarks.generated_history import MACHINE, generated_result
 from benchmarks.projects import write
-from tests.sshd import Sshd
 from tests.support import Workspace, constant_study, wait_for
-from watchd.measure.bench import Bench
-from watchd.project import open_project
+from tests.support.sshd import Sshd
+from watchd.config.project import open_project
+from watchd.host.context import RunContext
+from watchd.host.control import Control
 from watchd.records.builds import Build, Cell, Environment
 from watchd.records.evidence import Round, Side
-from watchd.records.jobs import Options
+from watchd.records.requests import Options
 from watchd.records.results import StudyReport
-from watchd.service import attempts, pipeline
-from watchd.service.control import Control
-from watchd.service.machines.protocol import Frame, Measure, Measured, Opened, decode_frame
+from watchd.remote.protocol import Frame, Measure, Measured, Opened, decode_frame
+from watchd.run import machine_runs, pipeline
 
 STUDIES, CELLS, ROUNDS, TRIALS = 10, 50, 10, 32
 CONNECTIONS, HELD_SECONDS = 8, 10
@@ -36,15 +36,17 @@ _SIDES = (Side(tuple(map(Random.random, [Random(seed)] * TRIALS))) for seed in r
 _POOL = [Round(candidate, next(_SIDES), 100) for candidate in _SIDES]
 
 
-def answers(bench: Bench, task: Measure) -> Iterator[Frame]:
-    job, draw = task.job, Random()
-    goldens = {golden.cell.id: golden.id for golden in job.goldens}
+def answers(context: RunContext, task: Measure) -> Iterator[Frame]:
+    workload, draw = task.workload, Random()
+    goldens = {golden.cell.id: golden.id for golden in workload.goldens}
     packages = {f"package-{i}": "1.0" for i in range(150)}
-    build = Build(job.candidate.digest[:16], job.candidate, Environment("3.11", packages))
-    yield Opened(replace(MACHINE, name=bench.project.machine_name), build)
-    for study in job.studies:
+    build = Build(workload.candidate.digest[:16], workload.candidate, Environment("3.11", packages))
+    yield Opened(replace(MACHINE, name=context.machine.name), build)
+    for study in workload.studies:
         cells = [Cell(study, {"rows": rows}, "fused") for rows in range(CELLS)]
-        results = tuple(replace(generated_result(cell, job.candidate), golden=goldens.get(cell.id)) for cell in cells)
+        results = tuple(
+            replace(generated_result(cell, workload.candidate), golden=goldens.get(cell.id)) for cell in cells
+        )
         rounds = {cell.id: tuple(draw.sample(_POOL, ROUNDS)) for cell in cells}
         yield decode_frame(msgspec.json.encode(Measured(StudyReport(study, results, rounds=rounds))))
 
@@ -56,7 +58,7 @@ def nights(root: Path, machines: int, count: int) -> None:
     for night in range(1, count + 1):
         start = time.monotonic()
         control = Control(lambda text: said.append((time.monotonic(), text)), lambda _: None)
-        with patch.object(attempts, "answers_to", answers):
+        with patch.object(machine_runs, "answers_to", answers):
             reports = pipeline.trigger(project, Options(), control)
         assert all(report.run.state == "finished" for report in reports), reports[0].run.reason
         stored, end = max(at for at, text in said if text.endswith(f"{CELLS} same")), time.monotonic()

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from watchd.judge.symptoms import symptoms_of
-from watchd.project import Project
+from watchd.config.project import Project
+from watchd.goldens.earning import golden_from
+from watchd.judge.findings.symptoms import symptoms_of
 from watchd.records.alerts import Finding
 from watchd.records.builds import Array, Build, Capture, Cell, Environment, Machine, Output, Source, digest_of
 from watchd.records.results import Figure, Latency, Outputs, Reference, Result, Run, Spread, StudyReport
-from watchd.service.recording import golden_from
 from watchd.store import alerts, runs
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import add_goldens

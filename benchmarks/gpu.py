@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.projects import trigger, watchd, write
-from watchd.project import open_project
+from watchd.config.project import open_project
 from watchd.store import runs
 from watchd.store.database import open_store
 

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from benchmarks.generated_history import STUDIES, extend_history
-from watchd.project import open_project
-from watchd.service.publishing import publish
+from watchd.config.project import open_project
+from watchd.site.publishing import publish
 
 MB = 1e6
 

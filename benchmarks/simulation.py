@@ -14,8 +14,8 @@ from statistics import fmean, pstdev
 
 import msgspec
 
-from watchd.judge.latency import Standard, judge_latency, next_step
-from watchd.judge.series import Observation, Series, observe
+from watchd.judge.latency.series import Observation, Series, observe
+from watchd.judge.latency.verdicts import Standard, judge_latency, next_step
 from watchd.records.evidence import Round
 from watchd.records.results import Latency
 

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from watchd.judge.cell_steps import NEAR
-from watchd.judge.step_alerts import RECENT
-from watchd.judge.steps import WOBBLE, Shift, find_shifts
+from watchd.judge.steps.cell_steps import NEAR
+from watchd.judge.steps.detection import WOBBLE, Shift, find_shifts
+from watchd.judge.steps.step_alerts import RECENT
 
 THRESHOLD = 0.01
 HELD_OUT = range(7001, 7006)

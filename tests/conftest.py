@@ -6,22 +6,7 @@ import pytest
 from tests.support import Receiver, Workspace
 
 # Each file runs whole in one process, so these start first, or one of them would end the run alone.
-LONG_FILES = (
-    "faults",
-    "machines",
-    "drafter",
-    "timing",
-    "block_attention",
-    "bisect",
-    "goldens",
-    "outputs",
-    "site",
-    "swiglu",
-    "study_api",
-    "store",
-    "upkeep",
-    "slurm",
-)
+LONG_FILES = ("product/test_faults", "remote/test_ssh", "studies/", "kernels/", "measure/", "bisection/", "worker/")
 
 # For the commands that tests start: OpenBLAS's idle threads spin as NumPy loads, for an eighth of a short run's CPU.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -31,7 +16,7 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 def pytest_collection_modifyitems(items):
     def place(item):
-        name = item.path.stem.removeprefix("test_")
+        name = str(item.path.relative_to(Path(__file__).parent))
         return next((index for index, start in enumerate(LONG_FILES) if name.startswith(start)), len(LONG_FILES))
 
     items.sort(key=place)

@@ -14,10 +14,10 @@ import msgspec
 
 from benchmarks.detection.workloads import STUDY, WORKLOADS, neighbour, source
 from benchmarks.projects import write
-from watchd.project import open_project
-from watchd.records.jobs import Options
-from watchd.service.control import Control
-from watchd.service.pairing import calibrate
+from watchd.config.project import open_project
+from watchd.host.control import Control
+from watchd.records.requests import Options
+from watchd.run.comparing import calibrate
 
 if __name__ == "__main__":
     pools = {}
@@ -26,7 +26,9 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder, neighbour(busy):
                 write(Path(folder), {"studies/one.py": STUDY, "work.py": source(name, 0, random.Random())})
                 control = Control(lambda _: None, lambda _: None)
-                (report,) = calibrate(open_project(Path(folder)), control, Options(budget=float(sys.argv[2]))).studies
+                (report,) = calibrate(
+                    open_project(Path(folder)), None, control, Options(budget=float(sys.argv[2]))
+                ).studies
             (rounds,) = report.rounds.values()
             pools[f"{name}, {'busy' if busy else 'idle'}"] = {
                 "seconds": report.seconds,

@@ -6,16 +6,17 @@ import typer
 from rich.text import Text
 
 from watchd.cli.common import AnyMachine, Json, ProjectOption, Reason, Who, answer
+from watchd.cli.moments import expiry
+from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
-from watchd.judge.findings import silencing
-from watchd.judge.symptoms import worst_first
-from watchd.phrases import count, moment
-from watchd.project import Project, open_project
+from watchd.host.control import now, user
+from watchd.judge.findings.following import silencing
+from watchd.judge.findings.symptoms import worst_first
 from watchd.records.alerts import Finding, Silence
 from watchd.report.documents import finding_json
 from watchd.report.messages import trial_message
 from watchd.report.terminal import line, word
-from watchd.service.control import now, user
+from watchd.text.phrases import count, moment
 
 app = typer.Typer(no_args_is_help=True, help="List, acknowledge and mute findings; test the webhooks.")
 Until = Annotated[
@@ -41,8 +42,8 @@ def list_findings(
     from watchd.store import alerts
     from watchd.store.database import open_store
 
-    opened = open_project(project).narrowed(machine)
-    with open_store(opened) as store:
+    opened = open_project(project)
+    with open_store(opened, machine) as store:
         findings, silences = alerts.findings(store, closed_too=closed), alerts.silences(store)
     findings.sort(key=lambda finding: (finding.closed is not None, worst_first(finding.symptom)))
     mutes = [silence for silence in silences if silence.kind == "mute" and silence.in_force(now())]
@@ -79,9 +80,9 @@ def ack(
     as_json: Json = False,
 ) -> None:
     """Say that a finding is known. It is announced again only if it gets clearly worse, recovers, or outlasts this."""
-    from watchd.service import triage
+    from watchd.alerts import triage
 
-    _print(triage.acknowledge(open_project(project), findings, who or user(), reason, triage.expiry(until)), as_json)
+    _print(triage.acknowledge(open_project(project), findings, who or user(), reason, expiry(until)), as_json)
 
 
 @app.command()
@@ -96,9 +97,9 @@ def mute(
     as_json: Json = False,
 ) -> None:
     """Announce nothing about these cells. What is still open when this ends is announced then."""
-    from watchd.service import triage
+    from watchd.alerts import triage
 
-    _print(triage.mute(open_project(project), pattern, who or user(), reason, triage.expiry(until)), as_json)
+    _print(triage.mute(open_project(project), pattern, who or user(), reason, expiry(until)), as_json)
 
 
 @app.command()
@@ -108,7 +109,7 @@ def unmute(
     as_json: Json = False,
 ) -> None:
     """End a mute or an acknowledgement now."""
-    from watchd.service import triage
+    from watchd.alerts import triage
 
     lifted = triage.lift(open_project(project), name)
     answer(as_json, {"silences": lifted}, [f"{silence.target} is no longer silenced." for silence in lifted])
@@ -127,8 +128,8 @@ def test(
     """Send a test message to each webhook, once."""
     import anyio
 
-    from watchd.service.delivery import attempt, note_repair, unusable
-    from watchd.service.recording import new_delivery
+    from watchd.alerts.delivery import attempt, note_repair, unusable
+    from watchd.store.alerts import new_delivery
 
     opened = open_project(project)
     known = {webhook.label: webhook for webhook in opened.settings.webhook}
@@ -138,7 +139,7 @@ def test(
         raise BadInput(unknown("webhook", stray, known))
     errors = {}
     for name in names or known:
-        message = new_delivery(None, name, trial_message(known[name].kind, opened.machine_name, now()))
+        message = new_delivery(None, name, trial_message(known[name].kind, opened.home_name, now()))
         errors[name] = unusable(known[name])
         if errors[name] is None:
             message = anyio.run(attempt, opened, known[name], message)

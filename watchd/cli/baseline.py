@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from watchd import phrases
 from watchd.cli import common
 from watchd.cli.common import (
     AnyMachine,
@@ -24,16 +23,17 @@ from watchd.cli.common import (
     answer,
     tell,
 )
-from watchd.phrases import count
-from watchd.project import Project, open_project
+from watchd.config.project import Project, open_project
+from watchd.host.control import user
 from watchd.records.builds import Golden, Selection, spell_case
 from watchd.report.documents import cell_json, golden_json
 from watchd.report.headline import word_for
 from watchd.report.terminal import line, table, word
-from watchd.service.control import user
+from watchd.text import phrases
+from watchd.text.phrases import count
 
 if TYPE_CHECKING:
-    from watchd.service.baselines import Promotion
+    from watchd.goldens.moves import Promotion
 
 app = typer.Typer(no_args_is_help=True, help="List, accept, undo, export and import goldens.")
 MOST_ARRAYS = 10
@@ -59,11 +59,11 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Accept a run's build and outputs as the goldens. Wrong and unstable outputs are refused."""
-    from watchd.service import baselines
+    from watchd.goldens import moves
 
-    opened = open_project(project).narrowed(machine)
-    done = baselines.promote(
-        opened, common.selection(studies, cases, variants), run, who or user(), reason, cells or ()
+    opened = open_project(project)
+    done = moves.promote(
+        opened, common.selection(studies, cases, variants), run, who or user(), reason, cells or (), machine
     )
     document = {
         "accepted": [golden_json(golden) for golden, _ in done.accepted],
@@ -106,8 +106,8 @@ def list_goldens(
     as_json: Json = False,
 ) -> None:
     """List the current goldens."""
-    opened = open_project(project).narrowed(machine)
-    goldens = _goldens(opened, common.selection(studies, cases, variants), history=False)
+    opened = open_project(project)
+    goldens = _goldens(opened, common.selection(studies, cases, variants), machine, history=False)
     rows = ((_label(opened, g), g.build.source.label, phrases.moment(g.time), g.who, g.reason) for g in goldens)
     lines = table(("cell", "source", "since", "by", "reason"), rows, "") or [line(NONE_YET)]
     answer(as_json, {"goldens": [golden_json(golden) for golden in goldens]}, lines)
@@ -123,9 +123,9 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show goldens in full: build, machine, outputs, and every earlier move."""
-    opened = open_project(project).narrowed(machine)
+    opened = open_project(project)
     by_cell: dict[tuple[str, str], list[Golden]] = {}
-    for golden in _goldens(opened, common.selection(studies, cases, variants), history=True):
+    for golden in _goldens(opened, common.selection(studies, cases, variants), machine, history=True):
         by_cell.setdefault(golden.place, []).append(golden)
     lines: list[Text | str] = []
     listed = []
@@ -156,11 +156,11 @@ def _facts(golden: Golden, moves: list[Golden]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _goldens(project: Project, selection: Selection, *, history: bool) -> list[Golden]:
-    from watchd.service.baselines import chosen_goldens
+def _goldens(project: Project, selection: Selection, machine: str | None, *, history: bool) -> list[Golden]:
+    from watchd.goldens.moves import chosen_goldens
     from watchd.store.database import open_store
 
-    with open_store(project) as store:
+    with open_store(project, machine) as store:
         return sorted(chosen_goldens(store, selection, history=history), key=_natural_order)
 
 
@@ -187,10 +187,10 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Undo the last promotion, import or retirement. Again goes further back."""
-    from watchd.service import baselines
+    from watchd.goldens import moves
 
-    opened = open_project(project).narrowed(machine)
-    undone = baselines.roll_back(opened, common.selection(studies, cases, variants), who or user(), reason)
+    opened = open_project(project)
+    undone = moves.roll_back(opened, common.selection(studies, cases, variants), who or user(), reason, machine)
     rows = (
         (_label(opened, move), f"back to {back.build.source.label}" if back else "has no golden now")
         for move, back in undone
@@ -215,10 +215,10 @@ def retire(
     as_json: Json = False,
 ) -> None:
     """End the goldens of cells that are gone. Their history stays."""
-    from watchd.service import baselines
+    from watchd.goldens import moves
 
     opened = open_project(project)
-    ended = baselines.retire(opened, common.selection(studies, cases, variants), who or user(), reason, machine)
+    ended = moves.retire(opened, common.selection(studies, cases, variants), who or user(), reason, machine)
     lines = [
         f"Retired {count(len(ended), 'cell')}.",
         *(f"  {_label(opened, golden)}" for golden in ended),
@@ -235,7 +235,7 @@ def rename(
     as_json: Json = False,
 ) -> None:
     """Give a renamed machine the goldens, history and findings of its former name."""
-    from watchd.service import renaming
+    from watchd.goldens import renaming
 
     with common.progress() as control:
         cells = renaming.rename(open_project(project), control, old, new)
@@ -258,11 +258,13 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the goldens as stable text, to review and commit."""
-    from watchd.service import exporting
+    from watchd.goldens import exporting
 
-    opened = open_project(project).narrowed(machine)
+    opened = open_project(project)
     folder, sources = folder or opened.root / "baselines", sources or bool(include)
-    written, exported = exporting.export(opened, common.selection(studies).studies, folder, sources, include or ())
+    written, exported = exporting.export(
+        opened, common.selection(studies).studies, folder, sources, include or (), machine
+    )
     archives = {exporting.archive_of(folder, one.source): one for one in exported}
     lines = [f"wrote {path}" for path in written]
     for path, one in archives.items() if sources else ():
@@ -293,12 +295,17 @@ def import_goldens(
     as_json: Json = False,
 ) -> None:
     """Rebuild exported goldens from their commits or archives, and run them."""
-    from watchd.service import exchange
+    from watchd.goldens import importing
 
-    opened = open_project(project).machine(machine)
+    opened = open_project(project)
     with common.progress() as control:
-        found = exchange.import_goldens(
-            opened, control, common.selection(studies).studies, folder or opened.root / "baselines", origin
+        found = importing.import_goldens(
+            opened,
+            opened.machine(machine),
+            control,
+            common.selection(studies).studies,
+            folder or opened.root / "baselines",
+            origin,
         )
     counts = Counter(one.outcome for one in found)
     reasons = Counter((one.outcome, one.golden.cell.study, one.reason) for one in found if one.reason)

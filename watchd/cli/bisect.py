@@ -6,10 +6,10 @@ import typer
 
 from watchd.cli import common
 from watchd.cli.common import Cases, Json, Profile, ProjectOption, Threshold, Variants, answer
+from watchd.config.project import open_project
 from watchd.errors import BadInput, unknown
-from watchd.project import open_project
-from watchd.records.bisections import BISECTED, Order
-from watchd.records.jobs import Options
+from watchd.records.bisections import BISECTED, BisectRequest
+from watchd.records.requests import Options
 from watchd.report.terminal import TONES, line
 
 app = typer.Typer()
@@ -47,15 +47,15 @@ def bisect(
     as_json: Json = False,
 ) -> None:
     """Find the first commit that is slower, or those that changed bits. --budget holds for each pairing of commits."""
+    from watchd.bisection import bisecting, requests
     from watchd.report import bisections as report
-    from watchd.service import bisecting, orders
 
     if any(ref is not None and not ref.strip() for ref in (good, bad)):
         raise BadInput("--good and --bad can't be empty; leave the option out for its default")
     opened, chosen = open_project(project), common.selection([study], cases, variants)
-    order = Order(chosen.studies[0], good, bad, _kinds(fail_on), machine=machine)
+    order = BisectRequest(chosen.studies[0], good, bad, _kinds(fail_on), machine=machine)
     options = Options(chosen, (profile or Profile.quick).value, budget, threshold)
-    order, options = orders.completed(opened, order, options, profile)
+    order, options = requests.completed(opened, order, options, profile)
     with common.progress() as control, control.catching_signals():
         found = bisecting.bisect(opened, control, options, order, restart=restart)
     lines = [line(report.headline(found), TONES[TONE.get(found.outcome, "unsure")])]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from watchd.cli.common import AnyMachine, Json, ProjectOption, Threshold, answer
-from watchd.project import open_project
+from watchd.config.project import open_project
 
 app = typer.Typer()
 MOST_ROWS = 40
@@ -34,9 +34,9 @@ def changes(
     as_json: Json = False,
 ) -> None:
     """Find steps in the history of measured cells and imported series."""
+    from watchd.alerts.steps import examine
+    from watchd.cli.moments import moment_from
     from watchd.report.changes import changes_json, changes_report
-    from watchd.service.moments import moment_from
-    from watchd.service.steps import examine
     from watchd.store.database import open_store
 
     opened, start = open_project(project), None if since is None else moment_from(since, ahead=False)

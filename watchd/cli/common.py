@@ -16,12 +16,12 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from watchd.config.privacy import Secrets, secrets_of
+from watchd.config.settings import Settings
 from watchd.errors import BadInput
-from watchd.phrases import printable
-from watchd.privacy import Secrets, secrets_of
+from watchd.host.control import Control
 from watchd.records.builds import Selection
-from watchd.service.control import Control
-from watchd.settings import Settings
+from watchd.text.phrases import printable
 
 QUIET_SECONDS = 10  # between progress lines where they can't replace each other
 

@@ -7,12 +7,12 @@ import typer
 
 from watchd.cli import common
 from watchd.cli.common import Json, ProjectOption, answer
+from watchd.config.project import open_project
 from watchd.errors import BadInput
 from watchd.files import write_atomically
-from watchd.phrases import amount, count
-from watchd.project import open_project
-from watchd.service import queue
-from watchd.service.control import machine_turn, now
+from watchd.host.control import machine_turn, now
+from watchd.scheduling import queue
+from watchd.text.phrases import amount, count
 
 
 def backup(
@@ -45,7 +45,7 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Put a backup in the database's place. The present database is kept beside it."""
-    from watchd.service.publishing import publish_all
+    from watchd.site.publishing import publish_all
     from watchd.store import upkeep
     from watchd.store.database import open_store
 
@@ -74,7 +74,7 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Drop old trials, outputs, logs and caches. Verdicts and goldens stay."""
-    from watchd.service import retention
+    from watchd.upkeep import retention
 
     with common.progress() as control:
         done = retention.prune(open_project(project), control, days, dry_run)

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from watchd.cli import common
 from watchd.cli.common import Json, answer
+from watchd.config.project import open_project
 from watchd.errors import BadInput
-from watchd.project import open_project
 from watchd.report import documents, terminal
 from watchd.report.headline import findings_in, headline
 
@@ -32,7 +32,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Make a small repository with a harmless commit, a slowdown and a bit change, and measure each."""
-    from watchd.service.demo import play
+    from watchd.admin.demo import play
 
     if folder and project:
         raise BadInput("FOLDER and --project both name the demo's folder; give one")

@@ -14,14 +14,14 @@ import typer
 
 from watchd.cli import common
 from watchd.cli.common import AnyMachine, Json, ProjectOption, answer, tell
+from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
-from watchd.phrases import count, shorten
-from watchd.project import Project, open_project
 from watchd.records.history import Series
+from watchd.text.phrases import count, shorten
 
 if TYPE_CHECKING:
-    from watchd.service.importing import Imported
+    from watchd.admin.history_import import Imported
 
 app = typer.Typer()
 SHOWN = 5
@@ -92,9 +92,9 @@ def import_(
     Reads asv, pytest-benchmark, pyperf, Google Benchmark, nvbench, hyperfine, github-action-benchmark, and CSV or
     JSON Lines with name, time, value and unit. Importing twice adds nothing, and a bad file changes nothing.
     """
-    from watchd.importers.readings import Hints
+    from watchd.admin.history_import import import_files
+    from watchd.importers.measurements import Hints
     from watchd.importers.times import read_time
-    from watchd.service.importing import import_files
 
     hints = Hints(
         commit=commit,
@@ -183,7 +183,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Print the history of measured cells and imported series, in a form that `import` reads back."""
-    from watchd.report import transfer
+    from watchd.report import history as transfer
     from watchd.store.database import open_store
     from watchd.store.series import imported_series, measured_series
 
@@ -216,9 +216,9 @@ def export(
 
 
 def _bound(flag: str, text: str | None) -> datetime | None:
-    from watchd.importers.readings import Hints
+    from watchd.cli.moments import moment_from
+    from watchd.importers.measurements import Hints
     from watchd.importers.times import read_time
-    from watchd.service.moments import moment_from
 
     if text and re.fullmatch(r"\d+[hdw]", text):
         return moment_from(text, ahead=False)
@@ -229,7 +229,7 @@ def _bound(flag: str, text: str | None) -> datetime | None:
 
 
 def _chosen(project: Project, found: list[Series], names: list[str], machine: str | None) -> list[Series]:
-    from watchd.service.steps import series_chooser
+    from watchd.alerts.steps import series_chooser
 
     if machine is not None:
         if machine not in (machines := {*project.machine_names, *(one.machine for one in found if one.machine)}):

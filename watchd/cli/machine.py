@@ -18,10 +18,10 @@ from watchd.cli.common import (
     Variants,
     answer,
 )
+from watchd.config.project import open_project
 from watchd.errors import BadInput
-from watchd.judge.symptoms import exit_status
-from watchd.project import open_project
-from watchd.records.jobs import Options
+from watchd.judge.findings.symptoms import exit_status
+from watchd.records.requests import Options
 from watchd.report import documents, terminal
 
 
@@ -36,18 +36,18 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Pair the build with itself: each cell's noise, and the smallest change that the budget can catch."""
-    from watchd.service import pairing
+    from watchd.run import comparing
 
     options = Options(common.selection(studies, cases, variants), profile.value, budget)
     with common.progress() as control:
-        report = pairing.calibrate(open_project(project).machine(machine), control, options)
+        report = comparing.calibrate(open_project(project), machine, control, options)
     answer(as_json, documents.request_json([report]), terminal.calibration(report))
     raise typer.Exit(exit_status(report, ()))
 
 
 def doctor(machine: AnyMachine = None, project: ProjectOption = None, as_json: Json = False) -> None:
     """Name what makes each machine noisy, and what is missing."""
-    from watchd.service.checkup import check_up
+    from watchd.admin.checkup import check_up
 
     try:
         opened = open_project(project)

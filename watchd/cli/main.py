@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
+from watchd.alerts.outlets import outlive_readers
 from watchd.cli import alerts, baseline, bisect, changes, data, demo, history, machine, measuring, site, watching
 from watchd.cli.common import tell
 from watchd.errors import BadInput, Failure, Stopped
-from watchd.redaction import redacted
-from watchd.service.outlets import outlive_readers
+from watchd.text.redaction import redacted
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(measuring.init)

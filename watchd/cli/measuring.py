@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from watchd.admin import scaffold
 from watchd.cli import common
 from watchd.cli.common import (
     Budget,
@@ -23,19 +24,19 @@ from watchd.cli.common import (
     answer,
     tell,
 )
+from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
-from watchd.judge.symptoms import CAN_FAIL, FAILING, exit_status
-from watchd.patterns import expanded
-from watchd.phrases import count
-from watchd.project import Project, open_project
+from watchd.host.control import new_id, now
+from watchd.judge.findings.symptoms import CAN_FAIL, FAILING, exit_status
 from watchd.records.builds import spell_case
 from watchd.records.evidence import Trouble
-from watchd.records.jobs import Options, Request
+from watchd.records.requests import Options, Request
 from watchd.records.results import RunReport, as_one
 from watchd.report import documents, terminal
-from watchd.service import queue, scaffold
-from watchd.service.control import new_id, now
+from watchd.scheduling import queue
+from watchd.text.patterns import expanded
+from watchd.text.phrases import count
 
 FailOn = Annotated[
     list[str] | None,
@@ -76,10 +77,10 @@ def list_studies(
     as_json: Json = False,
 ) -> None:
     """Show studies, cases and variants, and what would be skipped here."""
-    from watchd.service import pairing
+    from watchd.run import comparing
 
     with common.progress() as control:
-        found = pairing.list_studies(open_project(project).machine(machine), control, common.selection(studies).studies)
+        found = comparing.list_studies(open_project(project), machine, control, common.selection(studies).studies)
     listed, lines = [], []
     for name, study in found.items():
         entry = {"study": name, "on_demand": study.on_demand}
@@ -130,12 +131,13 @@ def trigger(
     if detach:
         _detach(opened, options, as_json)
         return
-    from watchd.service import exchange, pipeline
+    from watchd.goldens import importing
+    from watchd.run import pipeline
 
     with common.progress() as control, control.catching_signals():
         reports = pipeline.trigger(opened, options, control)
     _print(reports, as_json, verbose, [f"site: {opened.site / 'index.html'}"])
-    if passed := [cell for report in reports for cell in exchange.passed_over(report, opened.root / "baselines")]:
+    if passed := [cell for report in reports for cell in importing.passed_over(report, opened.root / "baselines")]:
         tell(
             f"Warning: {count(len(passed), 'cell')} got a first golden from this run, unchecked against the exported "
             "goldens in baselines/. To judge against those: watchd baseline import"
@@ -144,7 +146,7 @@ def trigger(
 
 
 def _detach(project: Project, options: Options, as_json: bool) -> None:
-    from watchd.service.machines.dispatch import machines_for
+    from watchd.remote.dispatch import machines_for
 
     machines_for(project, options)
     source = project.settings.source
@@ -186,14 +188,14 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Pair two commits, or one and the working tree. Records and alerts nothing."""
-    from watchd.service import pairing
+    from watchd.run import comparing
 
     if markdown and as_json:
         raise BadInput("--markdown and --json both print to standard output; choose one")
     opened, failing = open_project(project), _failing(fail_on)
     options = Options(common.selection(studies, cases, variants), profile.value, budget, threshold)
     with common.progress() as control:
-        report = pairing.compare(opened.machine(machine), control, options, first, second)
+        report = comparing.compare(opened, machine, control, options, first, second)
     if markdown:
         print(documents.markdown(report), end="")
     else:

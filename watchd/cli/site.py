@@ -8,8 +8,8 @@ import typer
 
 from watchd.cli import common
 from watchd.cli.common import Json, ProjectOption, answer
+from watchd.config.project import open_project
 from watchd.errors import Failure
-from watchd.project import open_project
 
 app = typer.Typer()
 
@@ -21,14 +21,14 @@ def publish(
     as_json: Json = False,
 ) -> None:
     """Write the whole site again, and upload it if the settings say how."""
-    from watchd.service import publishing, upload, upload_state
-    from watchd.service.benches import borrowed_bench
+    from watchd.host.context import borrowed_context
+    from watchd.site import publishing, upload, upload_state
 
     opened = open_project(project)
-    with common.progress() as control, borrowed_bench(opened, control, "`watchd publish`") as bench:
+    with common.progress() as control, borrowed_context(opened, opened.home, control, "`watchd publish`") as context:
         publishing.publish(opened, None)
         upload_state.remember(opened, "site", None)
-        trouble = None if no_upload else upload.upload(bench)
+        trouble = None if no_upload else upload.upload(context)
     uploaded = bool(opened.settings.site.upload) and not no_upload and not trouble
     index = opened.site / "index.html"
     answer(as_json, {"site": index, "uploaded": uploaded}, [str(index), *["It was uploaded."] * uploaded])
@@ -43,12 +43,12 @@ def serve(
     as_json: Json = False,
 ) -> None:
     """Serve the site on this machine's loopback address, until Ctrl-C."""
-    from watchd.service.serving import LOOPBACK, open_server
+    from watchd.site.serving import LOOPBACK, open_server
 
     opened = open_project(project)
     with suppress(KeyboardInterrupt), open_server(opened.site, port) as server:
         if not (opened.site / "index.html").exists():
-            from watchd.service import publishing
+            from watchd.site import publishing
 
             publishing.publish(opened)
         url = f"http://{LOOPBACK}:{server.server_port}/"

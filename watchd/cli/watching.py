@@ -11,32 +11,32 @@ import typer
 from rich.text import Text
 
 from watchd.cli.common import Json, ProjectOption, answer
+from watchd.config.project import Project, open_project
+from watchd.config.settings import Settings
 from watchd.errors import BadInput, unknown
 from watchd.files import children
-from watchd.phrases import count, moment, printable
-from watchd.project import Project, open_project
+from watchd.host.control import log_line
 from watchd.records.results import request_of
 from watchd.report.terminal import TONES, line, table
-from watchd.service import queue
-from watchd.service.control import log_line
-from watchd.settings import Settings
+from watchd.scheduling import queue
+from watchd.text.phrases import count, moment, printable
 
 if TYPE_CHECKING:
-    from watchd.service.status import LastRun, Status
+    from watchd.daemon.status import LastRun, Status
 
 CANCEL_SECONDS = 30
 
 
 def daemon(project: ProjectOption = None) -> None:
     """Run the schedules and the queue, and deliver alerts, until stopped. SIGHUP reloads watchd.toml."""
-    from watchd.service.daemon import serve
+    from watchd.daemon.service import serve
 
     serve(open_project(project), log_line)
 
 
 def status(project: ProjectOption = None, as_json: Json = False) -> None:
     """Show the daemon, schedules, queue and deliveries. Fails when a scheduled run is overdue or failed."""
-    from watchd.service.status import status as gather
+    from watchd.daemon.status import status as gather
 
     found = gather(open_project(project))
     answer(as_json, found, [_verdict(found), *table(("", ""), _status_rows(found))])

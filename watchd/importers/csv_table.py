@@ -11,7 +11,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from watchd.errors import BadInput
-from watchd.importers.readings import MAX_POINTS, Hints, Reading, Skipped, Unrecognised, quoted
+from watchd.importers.measurements import MAX_POINTS, Hints, Measurement, Skipped, Unrecognised, quoted
 from watchd.importers.rows import Row, columns_of, read_rows, require_time, require_unit
 from watchd.importers.units import parse_unit
 
@@ -59,7 +59,7 @@ def find_header(text: str) -> Header:
     )
 
 
-def read(text: str, header: Header, hints: Hints) -> Iterator[Reading | Skipped]:
+def read(text: str, header: Header, hints: Hints) -> Iterator[Measurement | Skipped]:
     if text.count("\n") > MAX_POINTS + HEADER_LINES:
         raise BadInput(f"it has more than {MAX_POINTS:,} lines; split it")
     if text.count(header.separator) > MAX_CELLS:

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from watchd.decoding import looks_western, plain_lines, unicode_encoding
+from watchd.config.decoding import looks_western, plain_lines, unicode_encoding
 from watchd.errors import BadInput
-from watchd.importers.readings import MAX_POINTS, Unrecognised
+from watchd.importers.measurements import MAX_POINTS, Unrecognised
 
 MAX_BYTES = 128 << 20
 MAX_FILES = 50_000

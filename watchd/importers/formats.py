@@ -1,4 +1,4 @@
-"""Tells a file's format by its content, and gives every format's readings the same treatment."""
+"""Tells a file's format by its content, and gives every format's measurements the same treatment."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,32 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from watchd.errors import BadInput
-from watchd.importers import (
-    asv,
-    csv_table,
-    github_action,
-    google_benchmark,
-    hyperfine,
-    json_lines,
-    nvbench,
-    pyperf,
-    pytest_benchmark,
-)
+from watchd.importers import csv_table, json_lines
 from watchd.importers.files import files_under, json_documents, read_text
-from watchd.importers.readings import (
+from watchd.importers.measurements import (
     MAX_NAME,
     MAX_POINTS,
     Contents,
     Hints,
-    Reading,
+    Measurement,
     Skipped,
     Unrecognised,
     quoted,
     tidy,
     told_apart,
 )
+from watchd.importers.tools import asv, github_action, google_benchmark, hyperfine, nvbench, pyperf, pytest_benchmark
 from watchd.importers.units import parse_unit
-from watchd.patterns import matcher
+from watchd.text.patterns import matcher
 
 TOOLS = {
     "asv": (asv.recognises, asv.read),
@@ -43,7 +34,7 @@ TOOLS = {
     "hyperfine": (hyperfine.recognises, hyperfine.read),
     "github-action-benchmark": (github_action.recognises, github_action.read),
 }
-Found = tuple[str, Iterable[Reading | Skipped]]
+Found = tuple[str, Iterable[Measurement | Skipped]]
 
 
 def read_paths(paths: Sequence[Path], hints: Hints) -> tuple[list[Contents], list[Skipped]]:
@@ -63,7 +54,7 @@ def read_paths(paths: Sequence[Path], hints: Hints) -> tuple[list[Contents], lis
                 continue
             if contents:
                 files.append(contents)
-                if (points := points + len(contents.readings)) > MAX_POINTS:
+                if (points := points + len(contents.measurements)) > MAX_POINTS:
                     raise BadInput(f"more than {MAX_POINTS:,} points at once; import them in parts")
         if given.is_dir() and len(files) == before:
             example = "".join(f" ({first.where}: {first.reason})" for first in left_out[passed : passed + 1])
@@ -78,17 +69,19 @@ def read_file(path: Path, hints: Hints) -> Contents | None:
     text, guessed = read_text(path, hints.encoding)
     if not (found := _recognise(text, path, hints)):
         return None
-    readings: list[Reading] = []
+    measurements: list[Measurement] = []
     skipped: list[Skipped] = []
     for item in _finished(found[1], hints):
-        if isinstance(item, Reading):
-            readings.append(item)
+        if isinstance(item, Measurement):
+            measurements.append(item)
         else:
             skipped.append(item)
-    if skipped and not readings and found[0] not in TOOLS:
+    if skipped and not measurements and found[0] not in TOOLS:
         raise BadInput(f"none of its rows is usable; {skipped[0].where}: {skipped[0].reason}")
     notes = [f"{path} is not UTF-8, and was read as Windows-1252; --encoding names another."] * guessed
-    return Contents(str(path), found[0], datetime.fromtimestamp(path.stat().st_mtime, UTC), readings, skipped, notes)
+    return Contents(
+        str(path), found[0], datetime.fromtimestamp(path.stat().st_mtime, UTC), measurements, skipped, notes
+    )
 
 
 def _recognise(text: str, path: Path, hints: Hints) -> Found | None:
@@ -128,14 +121,14 @@ def _one_document(document: Any, path: Path, hints: Hints) -> Found | None:
     return ("github-action-benchmark", told_apart(items)) if timeless else ("json", items)
 
 
-def _naming(tool: str, items: Iterable[Reading | Skipped]) -> Iterator[Reading | Skipped]:
+def _naming(tool: str, items: Iterable[Measurement | Skipped]) -> Iterator[Measurement | Skipped]:
     try:
         yield from items if tool == "github-action-benchmark" else told_apart(items)  # that one holds many runs
     except BadInput as error:
         raise BadInput(f"read as a file of {tool}: {error}") from None
 
 
-def _finished(items: Iterable[Reading | Skipped], hints: Hints) -> Iterator[Reading | Skipped]:
+def _finished(items: Iterable[Measurement | Skipped], hints: Hints) -> Iterator[Measurement | Skipped]:
     excluded = matcher(hints.exclude)
     for item in items:
         if isinstance(item, Skipped):
@@ -155,4 +148,6 @@ def _finished(items: Iterable[Reading | Skipped], hints: Hints) -> Iterator[Read
         else:
             better = item.better or (None if unit.better and not unit.guessed else hints.better)
             time = item.time or hints.time
-            yield Reading(name, value, unit.name, time, commit or None, machine or None, better, item.place, item.host)
+            yield Measurement(
+                name, value, unit.name, time, commit or None, machine or None, better, item.place, item.host
+            )

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from watchd.errors import BadInput
-from watchd.importers.readings import MAX_POINTS, Hints, Reading, Skipped
+from watchd.importers.measurements import MAX_POINTS, Hints, Measurement, Skipped
 from watchd.importers.rows import Row, columns_of, read_rows, require_time, require_unit
 
 _columns = lru_cache(maxsize=256)(columns_of)
@@ -16,19 +16,19 @@ def fields_of(objects: Iterable[Any]) -> set[str]:
     return {field for keys in shapes for field in _columns(keys)[0]}
 
 
-def read(lines: Sequence[tuple[int, Any]], hints: Hints) -> Iterator[Reading | Skipped]:
+def read(lines: Sequence[tuple[int, Any]], hints: Hints) -> Iterator[Measurement | Skipped]:
     require_time(fields_of(entry for _, entry in lines), hints)
     return _read(((f"line {line}", entry) for line, entry in lines), hints)
 
 
-def read_list(objects: Sequence[Any], hints: Hints) -> Iterator[Reading | Skipped]:
+def read_list(objects: Sequence[Any], hints: Hints) -> Iterator[Measurement | Skipped]:
     """It may have no times at all, as github-action-benchmark's custom JSON has none."""
     if len(objects) > MAX_POINTS:
         raise BadInput(f"it has more than {MAX_POINTS:,} rows; split it")
     return _read(((f"row {number}", entry) for number, entry in enumerate(objects, 1)), hints)
 
 
-def _read(objects: Iterable[tuple[str, Any]], hints: Hints) -> Iterator[Reading | Skipped]:
+def _read(objects: Iterable[tuple[str, Any]], hints: Hints) -> Iterator[Measurement | Skipped]:
     rows, fields, any_unit = [], set[str](), ""
     for place, entry in objects:
         if not isinstance(entry, dict):

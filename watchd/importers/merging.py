@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from watchd.errors import BadInput
-from watchd.importers.readings import Better, Contents, Reading, quoted, tidy
+from watchd.importers.measurements import Better, Contents, Measurement, quoted, tidy
 from watchd.importers.units import parse_unit
 from watchd.records.builds import digest_of
 from watchd.records.history import Series
@@ -63,9 +63,9 @@ def merge(files: Sequence[Contents], imported: Iterable[Series] = (), measured: 
     for file in files:
         earlier = _imported_at(file, histories)
         groups: dict[tuple[Key, datetime], list[_Numbered]] = defaultdict(list)
-        for order, reading in enumerate(file.readings):
-            point = _Point(reading.time or earlier or file.modified, reading.value, reading.commit)
-            groups[(reading.name, reading.machine), _minute(point.time)].append((order, point))
+        for order, measurement in enumerate(file.measurements):
+            point = _Point(measurement.time or earlier or file.modified, measurement.value, measurement.commit)
+            groups[(measurement.name, measurement.machine), _minute(point.time)].append((order, point))
         new: list[tuple[int, Key, _Point]] = []
         for (key, minute), incoming in groups.items():
             known = histories[key].minutes[minute]
@@ -80,7 +80,7 @@ def merge(files: Sequence[Contents], imported: Iterable[Series] = (), measured: 
         for _, key, point in sorted(new):
             histories[key].added.append(point)
         added.append(len(new))
-        undated += any(file.readings[order].time is None for order, _, _ in new)
+        undated += any(file.measurements[order].time is None for order, _, _ in new)
     changed = [
         _series(key, history)
         for key, history in histories.items()
@@ -110,32 +110,32 @@ def check_units(files: Sequence[Contents]) -> None:
 def _histories(files: Sequence[Contents], stored: dict[Key, Series], measured: Iterable[Series]) -> dict[Key, _History]:
     histories: dict[Key, _History] = {}
     for file in files:
-        for reading in file.readings:
-            if (key := (reading.name, reading.machine)) not in histories:
+        for measurement in file.measurements:
+            if (key := (measurement.name, measurement.machine)) not in histories:
                 if old := stored.get(key):
                     histories[key] = _History(old.unit, old.better, "an earlier import")
                     _remember(histories[key], old, True)
                 else:
-                    histories[key] = _History(reading.unit, None, _place(file, reading))
+                    histories[key] = _History(measurement.unit, None, _place(file, measurement))
             history = histories[key]
             if (
-                reading.unit != history.unit
-                and parse_unit(reading.unit).dimension != parse_unit(history.unit).dimension
+                measurement.unit != history.unit
+                and parse_unit(measurement.unit).dimension != parse_unit(history.unit).dimension
             ):
                 raise BadInput(
-                    f"{_place(file, reading)}: {quoted(reading.name)} {_has(reading.unit)} here, but "
+                    f"{_place(file, measurement)}: {quoted(measurement.name)} {_has(measurement.unit)} here, but "
                     f"{_has(history.unit)} in {history.origin}, and one series can't hold both. Correct the unit, "
                     "set these files apart with --prefix, or leave the series out with --exclude"
                 )
-            history.better = reading.better or history.better
+            history.better = measurement.better or history.better
     for series in measured:
         if (key := (tidy(series.name), series.machine)) in histories:
             _remember(histories[key], series, False)
     return histories
 
 
-def _place(file: Contents, reading: Reading) -> str:
-    return f"{file.path}, {reading.place}" if reading.place else file.path
+def _place(file: Contents, measurement: Measurement) -> str:
+    return f"{file.path}, {measurement.place}" if measurement.place else file.path
 
 
 def _has(unit: str) -> str:
@@ -153,18 +153,18 @@ def _minute(time: datetime) -> datetime:
 
 def _imported_at(file: Contents, histories: dict[Key, _History]) -> datetime | None:
     """A file with no time of its own is known by its values: it was imported if they all stand at one time."""
-    undated = [(histories[r.name, r.machine].minutes, r) for r in file.readings if r.time is None]
+    undated = [(histories[r.name, r.machine].minutes, r) for r in file.measurements if r.time is None]
     if not undated:
         return None
 
-    def times_of(reading: Reading, points: Iterable[_Point]) -> set[datetime]:
+    def times_of(measurement: Measurement, points: Iterable[_Point]) -> set[datetime]:
         # No rounding is allowed for: with no time to go by, 150 and 150.4 are two runs.
-        equal = (point for point in points if math.isclose(point.value, reading.value, rel_tol=1e-14))
-        return {point.time for point in equal if _same_commit(point.commit, reading.commit)}
+        equal = (point for point in points if math.isclose(point.value, measurement.value, rel_tol=1e-14))
+        return {point.time for point in equal if _same_commit(point.commit, measurement.commit)}
 
     minutes, first = undated[0]
     for time in sorted(times_of(first, (point for points in minutes.values() for point in points)), reverse=True):
-        if all(time in times_of(reading, minutes.get(_minute(time), ())) for minutes, reading in undated):
+        if all(time in times_of(measurement, minutes.get(_minute(time), ())) for minutes, measurement in undated):
             return time
     return None
 

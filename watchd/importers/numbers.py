@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from watchd.errors import BadInput
-from watchd.importers.readings import finite, quoted
+from watchd.importers.measurements import finite, quoted
 
 _ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | str.maketrans("−’\u202f\u2009\u00a0", "-'   ")
 _WITH_UNIT = re.compile(r"([+-]?[\d.,][\d.,' ]*?(?:[eE][+-]?\d+)?) *([^\d .,'].*)?")

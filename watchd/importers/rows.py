@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from watchd.errors import BadInput
+from watchd.importers.measurements import Better, Hints, Measurement, Skipped, finite, no_number, quoted, tidy
 from watchd.importers.numbers import check_thousands, read_numbers
-from watchd.importers.readings import Better, Hints, Reading, Skipped, finite, no_number, quoted, tidy
 from watchd.importers.times import read_times
 from watchd.importers.units import parse_unit
 
@@ -81,7 +81,7 @@ def require_unit(fields: Collection[str], unit: str, rows: Sequence[Row], hints:
 
 def read_rows(
     rows: Sequence[Row], unit: str, hints: Hints, *, semicolons: bool = False, dated: bool = True
-) -> Iterator[Reading | Skipped]:
+) -> Iterator[Measurement | Skipped]:
     """`unit` is for the rows that name none."""
     texts: dict[str, str] = {}
     for row in rows:
@@ -107,16 +107,16 @@ def read_rows(
         if row.when and row.when not in places:
             places[row.when] = row.place
     times = read_times(places, hints)
-    readings = [
-        Reading(
+    measurements = [
+        Measurement(
             tidy(row.name), value, given, times.get(row.when), row.commit, tidy(row.machine), _better(row), row.place
         )
         for row, value, given in usable
     ]
     # Only a program writes `better`, and watchd's own export must come back as it was.
     if hints.letter_case != "keep" and (hints.letter_case or not any(row.better for row in rows)):
-        readings = _one_spelling(_one_spelling(readings, "name", hints), "machine", hints)
-    yield from readings
+        measurements = _one_spelling(_one_spelling(measurements, "name", hints), "machine", hints)
+    yield from measurements
 
 
 def _better(row: Row) -> Better | None:
@@ -125,28 +125,30 @@ def _better(row: Row) -> Better | None:
     return _BETTER[word]
 
 
-def _one_spelling(readings: list[Reading], field: str, hints: Hints) -> list[Reading]:
+def _one_spelling(measurements: list[Measurement], field: str, hints: Hints) -> list[Measurement]:
     """Names that differ only in letter case: a slip of the hand, or `ls -r` and `ls -R`?"""
     spellings: dict[str, list[str]] = defaultdict(list)
-    for text, _ in Counter(getattr(reading, field) for reading in readings).most_common():
+    for text, _ in Counter(getattr(measurement, field) for measurement in measurements).most_common():
         spellings[unicodedata.normalize("NFKC", text).casefold().rstrip(".")].append(text)
     if not (usual := {text: group[0] for group in spellings.values() for text in group[1:]}):
-        return readings
+        return measurements
     if hints.letter_case:
         return [
-            msgspec.structs.replace(reading, **{field: usual[text]})
-            if (text := getattr(reading, field)) in usual
-            else reading
-            for reading in readings
+            msgspec.structs.replace(measurement, **{field: usual[text]})
+            if (text := getattr(measurement, field)) in usual
+            else measurement
+            for measurement in measurements
         ]
     # Two spellings that were both measured at one time are two things.
     other = "machine" if field == "name" else "name"
-    together = {(getattr(reading, field), (getattr(reading, other), reading.time)) for reading in readings}
+    together = {
+        (getattr(measurement, field), (getattr(measurement, other), measurement.time)) for measurement in measurements
+    }
     distinct = {text for text, occasion in together if text in usual and (usual[text], occasion) in together}
-    for reading in readings:
-        if (text := getattr(reading, field)) in usual and text not in distinct:
+    for measurement in measurements:
+        if (text := getattr(measurement, field)) in usual and text not in distinct:
             raise BadInput(
-                f"{reading.place}: {quoted(text)} differs from {quoted(usual[text])} only in letter case, "
+                f"{measurement.place}: {quoted(text)} differs from {quoted(usual[text])} only in letter case, "
                 "width or a final point; --letter-case ignore makes them one, and --letter-case keep leaves them two"
             )
-    return readings
+    return measurements

@@ -11,7 +11,7 @@ from typing import Any
 from dateutil import parser
 
 from watchd.errors import BadInput
-from watchd.importers.readings import Hints, quoted
+from watchd.importers.measurements import Hints, quoted
 
 YEARS = range(1970, 2200)
 LONGEST = 100

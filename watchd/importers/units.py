@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
-from watchd.importers.readings import Better, tidy
+from watchd.importers.measurements import Better, tidy
 
 _SMALL = {"": 0, "m": -3, "milli": -3, "u": -6, "μ": -6, "micro": -6, "n": -9, "nano": -9, "p": -12, "pico": -12}
 _LARGE = {"": 0, "k": 1, "kilo": 1, "m": 2, "mega": 2, "g": 3, "giga": 3, "t": 4, "tera": 4, "p": 5, "peta": 5}

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from watchd.judge import latency, outputs
 from watchd.judge.causes import drift_since, listed, package_changes
-from watchd.judge.differences import Read
-from watchd.judge.inputs import folded, naming_inputs
-from watchd.judge.series import series_of
+from watchd.judge.latency import verdicts as latency
+from watchd.judge.latency.series import series_of
+from watchd.judge.outputs import verdicts as outputs
+from watchd.judge.outputs.differences import Read
+from watchd.judge.outputs.inputs import folded, naming_inputs
 from watchd.records.builds import Build, Capture, Cell, Golden, Machine, Source
 from watchd.records.evidence import Check, Round, Sample, Trouble
 from watchd.records.results import Outputs, Reference, Result, Speed

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from watchd.errors import BadInput, unknown
-from watchd.patterns import expanded
 from watchd.records.builds import Cell, Selection, spell
 from watchd.records.evidence import Description
-from watchd.records.jobs import Job
+from watchd.records.requests import Workload
 from watchd.records.results import Coverage, Result
+from watchd.text.patterns import expanded
 
 
 def resolved(selection: Selection, cells: Sequence[Cell]) -> Selection:
@@ -62,13 +62,13 @@ def coverage_of(study: str, description: Description, profile: str) -> Coverage:
     }
 
 
-def vanished(job: Job, study: str, present: frozenset[str], *, untaken: bool = False) -> list[Result]:
+def vanished(workload: Workload, study: str, present: frozenset[str], *, untaken: bool = False) -> list[Result]:
     """`untaken`: the study is still there, but does not go to this machine."""
     why = "its study is not among this machine's `studies`" if untaken else "is no longer in the studies"
     return [
         Result(golden.cell, "skipped", f"it has a golden, but {why}", vanished=True, golden=golden.id)
-        for golden in job.goldens
+        for golden in workload.goldens
         if golden.cell.study == study
-        and golden.cell.id not in present | job.gone
-        and job.options.selection.allows(golden.cell)
+        and golden.cell.id not in present | workload.gone
+        and workload.options.selection.allows(golden.cell)
     ]

@@ -1,1 +1,1 @@
-"""On the benchmark machine: builds, processes and rounds. A job goes in, and study reports come out."""
+"""Checks and times cells in worker processes. A workload goes in, and study reports come out."""

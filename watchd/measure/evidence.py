@@ -3,30 +3,30 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from watchd.builds.building import Built
 from watchd.errors import Failure
 from watchd.judge.cells import Evidence
 from watchd.judge.selection import all_cells, cells_of
-from watchd.measure.builds import Built
 from watchd.measure.checks import check_cells, located
-from watchd.measure.crew import Crew
-from watchd.measure.worker import Troubled, Worker
+from watchd.measure.pool import WorkerPool
+from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Array, Capture, Cell, Source
 from watchd.records.evidence import Check, Trouble
-from watchd.records.jobs import Job
+from watchd.records.requests import Workload
 from watchd.records.results import Result
 
 Builder = Callable[[Source], Built]
 
 
-def check_candidate(crew: Crew, worker: Worker, asked: Sequence[Cell], *, artefacts: bool) -> dict[str, Evidence]:
+def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], *, artefacts: bool) -> dict[str, Evidence]:
     """By cell id. A case's reference is checked for the others' sake, also where it was not asked for."""
-    description = crew.descriptions[worker.built.build.id]
+    description = pool.descriptions[worker.built.build.id]
     declared, reference = {variant.name: variant for variant in description.variants}, description.reference
     wanted = (one for cell in asked for one in (replace(cell, variant=reference or cell.variant), cell))
     cells = list({cell.id: cell for cell in wanted}.values())
     skips = {cell.id: Trouble("skipped", skip) for cell in cells if (skip := declared[cell.variant or ""].skip)}
     checks = skips | check_cells(
-        crew, worker.built, [c for c in cells if c.id not in skips], "checking", worker=worker, artefacts=artefacts
+        pool, worker.built, [c for c in cells if c.id not in skips], "checking", worker=worker, artefacts=artefacts
     )
     return {
         cell.id: Evidence(
@@ -40,14 +40,19 @@ def check_candidate(crew: Crew, worker: Worker, asked: Sequence[Cell], *, artefa
 
 
 def check_goldens(
-    crew: Crew, job: Job, evidence: dict[str, Evidence], asked: set[str], candidate: Built, build: Builder
+    pool: WorkerPool,
+    workload: Workload,
+    evidence: dict[str, Evidence],
+    asked: set[str],
+    candidate: Built,
+    build: Builder,
 ) -> dict[str, Built]:
     """Runs each cell's golden build again, and returns those builds by cell id."""
-    goldens = {golden.cell.id: golden for golden in job.goldens}
+    goldens = {golden.cell.id: golden for golden in workload.goldens}
     by_source: dict[str, tuple[Source, list[Cell]]] = {}
     for key, seen in evidence.items():
         golden = goldens.get(key)
-        if key in asked and (source := golden.build.source if golden else job.rival):
+        if key in asked and (source := golden.build.source if golden else workload.rival):
             evidence[key] = replace(seen, golden=golden, golden_source=source)
             if isinstance(seen.check, Check):
                 by_source.setdefault(repr(source), (source, []))[1].append(seen.cell)
@@ -55,7 +60,9 @@ def check_goldens(
     for source, cells in by_source.values():
         try:
             built = build(source)
-            reruns = _rerun(crew, built, cells, job.rival is not None) if built.build.id != candidate.build.id else None
+            reruns = (
+                _rerun(pool, built, cells, workload.rival is not None) if built.build.id != candidate.build.id else None
+            )
             builds |= {cell.id: built for cell in cells}
         except Failure as error:
             reruns = {cell.id: Trouble("failed", str(error)) for cell in cells}
@@ -67,11 +74,11 @@ def check_goldens(
                 rerun=seen.check if reruns is None else reruns.get(cell.id),
             )
         if cells[0].id in builds:
-            evidence |= _respelled(crew, built, [evidence[cell.id] for cell in cells])
+            evidence |= _respelled(pool, built, [evidence[cell.id] for cell in cells])
     return builds
 
 
-def _respelled(crew: Crew, built: Built, cells: Sequence[Evidence]) -> dict[str, Evidence]:
+def _respelled(pool: WorkerPool, built: Built, cells: Sequence[Evidence]) -> dict[str, Evidence]:
     """Early goldens hashed their build's path as it was. What that path alone explains is taken from today's run."""
     found = {}
     doubtful: dict[str, list[Evidence]] = {}
@@ -81,7 +88,7 @@ def _respelled(crew: Crew, built: Built, cells: Sequence[Evidence]) -> dict[str,
             if (kept.inputs, _texts(kept)) != (again.inputs, _texts(again)):
                 doubtful.setdefault(seen.golden.build.id, []).append(seen)
     for name, group in doubtful.items():
-        checks = check_cells(crew, built, [s.cell for s in group], "checking the golden", artefacts=False, former=name)
+        checks = check_cells(pool, built, [s.cell for s in group], "checking the golden", artefacts=False, former=name)
         for seen in group:
             if isinstance(then := checks[seen.cell.id], Check) and seen.golden and (today := seen.today):
                 stored = seen.golden.capture
@@ -102,17 +109,17 @@ def _texts(capture: Capture) -> list[Array]:
     return [array for array in arrays if array.dtype in ("str", "bytes") or "/" in array.name]
 
 
-def _rerun(crew: Crew, built: Built, cells: list[Cell], rival: bool) -> dict[str, Check | Trouble]:
+def _rerun(pool: WorkerPool, built: Built, cells: list[Cell], rival: bool) -> dict[str, Check | Trouble]:
     """A rival commit, unlike a golden, may lack a cell: that one is new."""
-    if rival and not (built.tree / "studies" / f"{crew.study}.py").exists():
+    if rival and not (built.tree / "studies" / f"{pool.study}.py").exists():
         return {}
     try:
-        worker = crew.first(built)
-    except Troubled as error:
+        worker = pool.first(built)
+    except WorkerError as error:
         return {cell.id: located(error.trouble, cell) for cell in cells}
-    known = all_cells(crew.study, crew.descriptions[built.build.id])
+    known = all_cells(pool.study, pool.descriptions[built.build.id])
     return check_cells(
-        crew,
+        pool,
         built,
         [c for c in cells if c.id in known or not rival],
         "checking the golden",
@@ -121,24 +128,24 @@ def _rerun(crew: Crew, built: Built, cells: list[Cell], rival: bool) -> dict[str
     )
 
 
-def dropped(crew: Crew, job: Job, build: Builder, present: frozenset[str]) -> list[Result]:
+def dropped(pool: WorkerPool, workload: Workload, build: Builder, present: frozenset[str]) -> list[Result]:
     """The rival's cells that the candidate lacks, or a change could delete the case that it slows."""
     try:
-        built = build(job.rival) if job.rival else None
-        if built is None or not (built.tree / "studies" / f"{crew.study}.py").exists():
+        built = build(workload.rival) if workload.rival else None
+        if built is None or not (built.tree / "studies" / f"{pool.study}.py").exists():
             return []
-        if built.build.id not in crew.descriptions:
-            crew.dismiss([crew.first(built)])
-    except (Failure, Troubled):
+        if built.build.id not in pool.descriptions:
+            pool.dismiss([pool.first(built)])
+    except (Failure, WorkerError):
         return []  # each cell that needed the rival says so
     return [
         Result(cell, "skipped", f"it is in {built.build.source.label}, but no longer in the studies", vanished=True)
-        for cell in cells_of(crew.study, crew.descriptions[built.build.id], [job.options.profile])
-        if cell.id not in present and job.options.selection.allows(cell)
+        for cell in cells_of(pool.study, pool.descriptions[built.build.id], [workload.options.profile])
+        if cell.id not in present and workload.options.selection.allows(cell)
     ]
 
 
-def repeat_new_bits(crew: Crew, evidence: dict[str, Evidence], asked: set[str], candidate: Built) -> None:
+def repeat_new_bits(pool: WorkerPool, evidence: dict[str, Evidence], asked: set[str], candidate: Built) -> None:
     """Bits that are not the golden's must repeat in a second process, on cold caches, where autotuning starts anew."""
 
     def unproven(seen: Evidence) -> bool:
@@ -148,7 +155,7 @@ def repeat_new_bits(crew: Crew, evidence: dict[str, Evidence], asked: set[str], 
         )
 
     cells = [seen.cell for key, seen in evidence.items() if key in asked and unproven(seen)]
-    for key, again in check_cells(crew, candidate, cells, "repeating on cold caches", cold=True).items():
+    for key, again in check_cells(pool, candidate, cells, "repeating on cold caches", cold=True).items():
         evidence[key] = (
             replace(evidence[key], trouble=again)
             if isinstance(again, Trouble)

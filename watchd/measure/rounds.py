@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from watchd.judge.plan import Effort
-from watchd.measure.builds import Built
-from watchd.measure.crew import Crew
-from watchd.measure.worker import Troubled, Worker
+from watchd.builds.building import Built
+from watchd.judge.latency.plan import Effort
+from watchd.measure.pool import WorkerPool
+from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, GpuReading, Sample, Side, Trouble
 
 CANDIDATE, GOLDEN = 0, 1
 # Larger outputs are looked at in the first and last call of a round; smaller ones after a share of the trials too.
 SMALL_OUTPUT = 1 << 20
-LOOK_SHARE = 0.25
+SAMPLE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Entry:
+class CellRound:
     """A cell in a round."""
 
     cell: Cell
@@ -32,17 +32,17 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Heat:
+class CaseRound:
     """The cells of one case, which share their placements."""
 
-    entries: tuple[Entry, ...]
+    entries: tuple[CellRound, ...]
     placements: int
 
 
 @dataclass
 class Played:
     sides: dict[tuple[str, int], Side] = field(default_factory=dict)  # by cell id and side
-    strays: dict[str, list[Sample]] = field(default_factory=dict)
+    unexpected_outputs: dict[str, list[Sample]] = field(default_factory=dict)
     troubles: dict[str, tuple[Trouble, int]] = field(default_factory=dict)  # and the side that it struck
     discarded: dict[str, str] = field(default_factory=dict)
     placing: dict[str, list[float]] = field(default_factory=dict)  # seconds for each placement of the cell's case
@@ -63,57 +63,62 @@ class Played:
                 self.sides[cell.id, side] = replace(ours, figures=figures)
 
 
-def play_round(crew: Crew, builds: Sequence[Built], heats: Sequence[Heat], *, apart: bool) -> Played:
+def play_round(pool: WorkerPool, builds: Sequence[Built], case_rounds: Sequence[CaseRound], *, apart: bool) -> Played:
     """`builds` are the candidate and, if there is one, the golden. With `apart` they take turns as whole processes."""
     played, sides = Played(), range(len(builds))
-    order = [heats[i] for i in crew.shuffled(range(len(heats)))]
-    for together in [[side] for side in crew.shuffled(sides)] if apart else [list(sides)]:
+    order = [case_rounds[i] for i in pool.shuffled(range(len(case_rounds)))]
+    for together in [[side] for side in pool.shuffled(sides)] if apart else [list(sides)]:
         workers: dict[int, Worker] = {}
-        for heat in order:
+        for case_round in order:
             while entries := [
-                e for e in heat.entries if e.cell.id not in played.troubles and together[0] < len(e.checks)
+                e for e in case_round.entries if e.cell.id not in played.troubles and together[0] < len(e.checks)
             ]:
                 at = list(entries)  # the cells that a failure now would be blamed on
                 try:
                     workers = workers or dict(
-                        zip(together, crew.fresh([builds[side] for side in together]), strict=True)
+                        zip(together, pool.fresh([builds[side] for side in together]), strict=True)
                     )
-                    _play_heat(crew, workers, entries, heat.placements, played, at)
+                    _play_case(pool, workers, entries, case_round.placements, played, at)
                     break
-                except Troubled as error:
+                except WorkerError as error:
                     side = next((side for side, worker in workers.items() if worker is error.worker), None)
                     if side is None:  # it did not even load
-                        at = [entry for heat in order for entry in heat.entries]
+                        at = [entry for case_round in order for entry in case_round.entries]
                         side = next(side for side in together if builds[side] is error.worker.built)
                     played.troubles |= {entry.cell.id: (error.trouble, side) for entry in at}
-                    crew.dismiss(list(workers.values()))
+                    pool.dismiss(list(workers.values()))
                     workers = {}
-        crew.dismiss(list(workers.values()))
+        pool.dismiss(list(workers.values()))
     return played
 
 
-def _play_heat(
-    crew: Crew, workers: dict[int, Worker], entries: list[Entry], placements: int, played: Played, at: list[Entry]
+def _play_case(
+    pool: WorkerPool,
+    workers: dict[int, Worker],
+    entries: list[CellRound],
+    placements: int,
+    played: Played,
+    at: list[CellRound],
 ) -> None:
     placing, core, began = [], None, time.monotonic()
     for placement in range(placements):
         start = time.monotonic()
-        order = [entries[i] for i in crew.shuffled(range(len(entries)))]
+        order = [entries[i] for i in pool.shuffled(range(len(entries)))]
         played.first = played.first or order[0].cell.id
-        _place(crew, workers, order, at, placement == 0)
+        _place(pool, workers, order, at, placement == 0)
         placing.append(time.monotonic() - start)
         turns = [
             (block, entries[i])
             for block in range(max(e.effort.blocks for e in entries))
-            for i in crew.shuffled(range(len(entries)))
+            for i in pool.shuffled(range(len(entries)))
         ]
         for block, entry in turns:
             if block < entry.effort.blocks:
                 at[:] = [entry]
                 last = placement == placements - 1 and block == entry.effort.blocks - 1
-                core = _block(crew, workers, entry, last, core)
-    if crew.device and crew.bench.gpu:
-        played.readings.append(reading := crew.bench.gpu.reading(sum(worker.alive for worker in crew.workers)))
+                core = _block(pool, workers, entry, last, core)
+    if pool.device and pool.context.gpu:
+        played.readings.append(reading := pool.context.gpu.reading(sum(worker.alive for worker in pool.workers)))
         if reading.throttled:
             played.discarded |= {
                 e.cell.id: f"the GPU reported {reading.throttled}" for e in entries if e.checks[0].device
@@ -126,22 +131,24 @@ def _play_heat(
             if report["prompt"]:
                 played.prompt.add((ids[variant], side))
             if side == CANDIDATE:
-                played.strays[ids[variant]] = msgspec.convert(report["strays"], list[Sample])
+                played.unexpected_outputs[ids[variant]] = msgspec.convert(report["unexpected_outputs"], list[Sample])
     played.seconds += time.monotonic() - began
     played.opening += placing[0]
     played.placing |= dict.fromkeys(ids.values(), placing)
 
 
-def _place(crew: Crew, workers: dict[int, Worker], entries: list[Entry], at: list[Entry], first: bool) -> None:
-    layout = crew.draw.getrandbits(32)
-    for side in crew.shuffled(list(workers)):
+def _place(
+    pool: WorkerPool, workers: dict[int, Worker], entries: list[CellRound], at: list[CellRound], first: bool
+) -> None:
+    layout = pool.draw.getrandbits(32)
+    for side in pool.shuffled(list(workers)):
         at[:] = entries
         workers[side].ask("place", case=entries[0].cell.case, layout=layout)
         for entry in (entry for entry in entries if side < len(entry.checks)):
             at[:] = [entry]
             check = entry.checks[side]
-            assert check.tempo
-            warm_calls, level = check.tempo.warm_calls, check.tempo.seconds
+            assert check.call_cost
+            warm_calls, level = check.call_cost.warm_calls, check.call_cost.seconds
             if first and entry.warm_up:  # no trial reaches a level of zero, so all of twice these calls are made
                 warm_calls, level = max(warm_calls, entry.warm_up // 2), 0.0
             expect = check.capture.output and check.capture.output.digest
@@ -156,13 +163,13 @@ def _place(crew: Crew, workers: dict[int, Worker], entries: list[Entry], at: lis
             )
 
 
-def _block(crew: Crew, workers: dict[int, Worker], entry: Entry, last: bool, core: int | None) -> int | None:
+def _block(pool: WorkerPool, workers: dict[int, Worker], entry: CellRound, last: bool, core: int | None) -> int | None:
     """ABBA or BAAB, which cancels a steady drift. Unmirrored, the random order leaves a drift as noise."""
-    sides = crew.shuffled([side for side in workers if side < len(entry.checks)])
+    sides = pool.shuffled([side for side in workers if side < len(entry.checks)])
     output = entry.checks[CANDIDATE].capture.output
-    look = (output is None or output.size <= SMALL_OUTPUT) and crew.draw.random() < LOOK_SHARE
+    sample = (output is None or output.size <= SMALL_OUTPUT) and pool.draw.random() < SAMPLE_SHARE
     # One lead call or two, or a call that is slow at a fixed period could fall on the untimed one every time.
-    lead = crew.draw.randint(1, 2) if entry.effort.lead else 0
+    lead = pool.draw.randint(1, 2) if entry.effort.lead else 0
     for second, turn in ((False, sides), (True, sides[::-1])) if entry.mirrored else ((True, sides),):
         for side in turn:
             core = workers[side].ask(
@@ -170,7 +177,7 @@ def _block(crew: Crew, workers: dict[int, Worker], entry: Entry, last: bool, cor
                 variant=entry.cell.variant,
                 calls=entry.effort.calls,
                 lead=lead,
-                look=look,
+                sample=sample,
                 last=last and second,
                 core=core,
             )

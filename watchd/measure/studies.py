@@ -3,83 +3,83 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from watchd.builds.building import Built
+from watchd.host.context import RunContext
+from watchd.host.environment import usable_cores
+from watchd.host.gpu import wait_until_idle
 from watchd.judge.causes import drift_since, sharing_note
-from watchd.judge.caveats import caveats
 from watchd.judge.cells import Evidence, incomparable, judge_cell
-from watchd.judge.latency import Standard, standard_for
+from watchd.judge.latency.caveats import caveats
+from watchd.judge.latency.verdicts import Standard, standard_for
 from watchd.judge.selection import all_cells, cells_of, coverage_of, refuse_unknown, vanished
-from watchd.measure.bench import Bench
-from watchd.measure.builds import Built
+from watchd.measure.attribution import StudyState, name_causes, with_upgrades
 from watchd.measure.checks import located
-from watchd.measure.crew import Crew
-from watchd.measure.crossing import Inquiry, name_causes, with_upgrades
-from watchd.measure.environment import usable_cores
 from watchd.measure.evidence import Builder, check_candidate, check_goldens, dropped, repeat_new_bits
-from watchd.measure.gpu import wait_until_idle
+from watchd.measure.pool import WorkerPool
 from watchd.measure.rounds import GOLDEN
 from watchd.measure.summaries import summarise
-from watchd.measure.timing import Timing, Track, default_budget
-from watchd.measure.worker import Troubled
+from watchd.measure.timing import TimedCell, Timing, default_budget
+from watchd.measure.worker_process import WorkerError
 from watchd.records.builds import Build, Cell, Machine
 from watchd.records.evidence import Check, Sample
-from watchd.records.jobs import Job
+from watchd.records.requests import Workload
 from watchd.records.results import ON_DEMAND, Result, StudyReport
 
 MOST_JUDGES = 6
 
 
 def measure_study(
-    bench: Bench, job: Job, study: str, candidate: Built, build: Builder, machine: Machine
+    context: RunContext, workload: Workload, study: str, candidate: Built, build: Builder, machine: Machine
 ) -> StudyReport:
-    """Its results are empty if the job's selection matches none of its cells, or if it is on demand and not named."""
-    with Crew(bench, study) as crew:
-        bench.show(f"{study}: loading")
+    """Its results are empty if the selection matches none of its cells, or if it is on demand and not named."""
+    with WorkerPool(context, study) as pool:
+        context.show(f"{study}: loading")
         try:
-            worker = crew.first(candidate)
-        except Troubled as error:
-            if error.trouble.on_demand and study in job.unnamed:
+            worker = pool.first(candidate)
+        except WorkerError as error:
+            if error.trouble.on_demand and study in workload.unnamed:
                 return StudyReport(study, (), coverage=ON_DEMAND)
             trouble = located(error.trouble, Cell(study))
             result = Result(Cell(study), trouble.status, trouble.reason)
-            golden = next((golden for golden in job.goldens if golden.cell.study == study), None)
+            golden = next((golden for golden in workload.goldens if golden.cell.study == study), None)
             if golden:
                 result = replace(result, drift=tuple(drift_since(golden, candidate.build, machine)))
-            return StudyReport(study, (with_upgrades(bench.project, result, golden, candidate.build),))
-        description = crew.descriptions[candidate.build.id]
-        if description.on_demand and study in job.unnamed:
-            crew.dismiss([worker])
+            return StudyReport(study, (with_upgrades(context.project, result, golden, candidate.build),))
+        description = pool.descriptions[candidate.build.id]
+        if description.on_demand and study in workload.unnamed:
+            pool.dismiss([worker])
             return StudyReport(study, (), coverage=ON_DEMAND)
-        cells = cells_of(study, description, [job.options.profile])
-        if len(job.studies) == 1:
-            refuse_unknown(replace(job.options.selection, studies=()), cells)
-        cells = [cell for cell in cells if job.options.selection.allows(cell)]
-        asked, family = {cell.id for cell in cells}, len(cells) * len(job.studies)
+        cells = cells_of(study, description, [workload.options.profile])
+        if len(workload.studies) == 1:
+            refuse_unknown(replace(workload.options.selection, studies=()), cells)
+        cells = [cell for cell in cells if workload.options.selection.allows(cell)]
+        asked, family = {cell.id for cell in cells}, len(cells) * len(workload.studies)
 
-        evidence = check_candidate(crew, worker, cells, artefacts=job.rival is None)
-        builds = check_goldens(crew, job, evidence, asked, candidate, build)
-        repeat_new_bits(crew, evidence, asked, candidate)
+        evidence = check_candidate(pool, worker, cells, artefacts=workload.rival is None)
+        builds = check_goldens(pool, workload, evidence, asked, candidate, build)
+        repeat_new_bits(pool, evidence, asked, candidate)
 
         checked = {key: seen.check for key, seen in evidence.items() if isinstance(seen.check, Check)}
-        standards = {key: _standard(bench, job, check, family) for key, check in checked.items()}
+        standards = {key: _standard(context, workload, check, family) for key, check in checked.items()}
         tracks = _tracks(evidence, asked, builds, standards, description.reference)
-        crew.device = any(track.checks[0].device for track in tracks)
-        notes = _await_gpu(bench) if crew.device else []
-        budget = job.options.budget or bench.project.settings.measure.budget
-        budget = budget or description.budgets.get(job.options.profile) or default_budget(crew, tracks)
-        timing = Timing(crew, candidate, tracks, budget, description.apart, job.exhaust, job.rounds)
+        pool.device = any(track.checks[0].device for track in tracks)
+        notes = _await_gpu(context) if pool.device else []
+        budget = workload.options.budget or context.project.settings.measure.budget
+        budget = budget or description.budgets.get(workload.options.profile) or default_budget(pool, tracks)
+        timing = Timing(pool, candidate, tracks, budget, description.apart, workload.exhaust, workload.rounds)
         timing.run()
         evidence |= {track.cell.id: _with_rounds(evidence[track.cell.id], track) for track in tracks}
         if others := max((reading.others for reading in timing.readings), default=0):
             notes.append(f"{others} other process(es) held the GPU during the rounds")
 
-        bench.show(f"{study}: comparing outputs")
-        results = _judge(bench, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
-        results = name_causes(Inquiry(crew, build, candidate, evidence, standards, budget), results, builds)
+        context.show(f"{study}: comparing outputs")
+        results = _judge(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
+        results = name_causes(StudyState(pool, build, candidate, evidence, standards, budget), results, builds)
         timed = [golden for track in tracks if track.golden and (golden := evidence[track.cell.id].golden)]
         notes += filter(None, [sharing_note(timed, candidate.build)])
-        summaries = summarise(crew, candidate, results, notes) if description.summaries else ()
+        summaries = summarise(pool, candidate, results, notes) if description.summaries else ()
         present = all_cells(study, description)
-        gone = vanished(job, study, present) + dropped(crew, job, build, present)
+        gone = vanished(workload, study, present) + dropped(pool, workload, build, present)
     return StudyReport(
         study,
         (*results, *gone),
@@ -91,28 +91,31 @@ def measure_study(
         family=family,
         rounds={key: tuple(evidence[key].rounds) for key in asked if evidence[key].rounds},
         cells=present,
-        coverage=coverage_of(study, description, job.options.profile),
+        coverage=coverage_of(study, description, workload.options.profile),
     )
 
 
 def _judge(
-    bench: Bench, cells: list[Evidence], standards: dict[str, Standard], build: Build, machine: Machine
+    context: RunContext, cells: list[Evidence], standards: dict[str, Standard], build: Build, machine: Machine
 ) -> list[Result]:
     """In threads: comparing large outputs takes seconds for each cell, most of it in NumPy."""
 
     def judge(seen: Evidence) -> Result:
-        result = judge_cell(seen, standards.get(seen.cell.id), build, machine, bench.read)
-        more = (*caveats(result, seen.rounds), *_past_bandwidth(bench, result, seen))
+        result = judge_cell(seen, standards.get(seen.cell.id), build, machine, context.read)
+        more = (*caveats(result, seen.rounds), *_past_bandwidth(context, result, seen))
         return replace(result, notes=(*result.notes, *more))
 
     with ThreadPoolExecutor(min(MOST_JUDGES, usable_cores())) as pool:
         return list(pool.map(judge, cells))
 
 
-def _standard(bench: Bench, job: Job, check: Check, family: int) -> Standard:
-    measure = bench.project.settings.measure
+def _standard(context: RunContext, workload: Workload, check: Check, family: int) -> Standard:
+    measure = context.project.settings.measure
     return standard_for(
-        check.rules, job.options.threshold or check.rules.threshold or measure.threshold, measure.thresholds, family
+        check.rules,
+        workload.options.threshold or check.rules.threshold or measure.threshold,
+        measure.thresholds,
+        family,
     )
 
 
@@ -122,23 +125,23 @@ def _tracks(
     builds: dict[str, Built],
     standards: dict[str, Standard],
     reference: str | None,
-) -> list[Track]:
-    tracks: dict[str, Track] = {}
+) -> list[TimedCell]:
+    tracks: dict[str, TimedCell] = {}
     for key, seen in evidence.items():
         check, rerun = seen.check, seen.rerun
-        if not isinstance(check, Check) or check.tempo is None or check.mutated or seen.trouble:
+        if not isinstance(check, Check) or check.call_cost is None or check.mutated or seen.trouble:
             continue
         paired = isinstance(rerun, Check) and not incomparable(check.capture, rerun.capture)
         checks = (check, rerun) if paired and isinstance(rerun, Check) else (check,)
         # A cell that gets no verdict on its time may still be the reference that others are timed against.
         step = () if key in asked and (paired or rerun is None) else None
         others = tracks.get(replace(seen.cell, variant=reference).id)
-        tracks[key] = Track(seen.cell, checks, builds[key] if paired else None, standards[key], others, step)
+        tracks[key] = TimedCell(seen.cell, checks, builds[key] if paired else None, standards[key], others, step)
     return list(tracks.values())
 
 
-def _with_rounds(seen: Evidence, track: Track) -> Evidence:
-    later: list[Sample] = [*seen.later, *track.strays]
+def _with_rounds(seen: Evidence, track: TimedCell) -> Evidence:
+    later: list[Sample] = [*seen.later, *track.unexpected_outputs]
     seen = replace(seen, later=later, rounds=track.rounds)
     if track.trouble is None:
         return seen
@@ -147,16 +150,16 @@ def _with_rounds(seen: Evidence, track: Track) -> Evidence:
     return replace(seen, rerun=trouble) if side == GOLDEN and other_build else replace(seen, trouble=trouble)
 
 
-def _await_gpu(bench: Bench) -> list[str]:
-    wait = bench.project.settings.measure.gpu_wait
-    if bench.gpu is None or wait_until_idle(bench.gpu, wait, bench.show, bench.tick):
+def _await_gpu(context: RunContext) -> list[str]:
+    wait = context.project.settings.measure.gpu_wait
+    if context.gpu is None or wait_until_idle(context.gpu, wait, context.show, context.tick):
         return []
     return [f"another process still kept the GPU busy after {wait:g} s (measure.gpu_wait); times are noisier for it"]
 
 
-def _past_bandwidth(bench: Bench, result: Result, seen: Evidence) -> list[str]:
+def _past_bandwidth(context: RunContext, result: Result, seen: Evidence) -> list[str]:
     on_device = isinstance(seen.check, Check) and seen.check.device
-    limit = bench.gpu.bandwidth() if bench.gpu and on_device and "bytes" in result.rates else None
+    limit = context.gpu.bandwidth() if context.gpu and on_device and "bytes" in result.rates else None
     if limit is None or result.rates["bytes"] <= limit:
         return []
     return [f"it implies more than the card's {limit / 1e12:.2f} TB/s, so it reads a cache; cold=True times the memory"]

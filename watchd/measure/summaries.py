@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from watchd.measure.builds import Built
-from watchd.measure.crew import Crew
-from watchd.measure.worker import Troubled
+from watchd.builds.building import Built
+from watchd.measure.pool import WorkerPool
+from watchd.measure.worker_process import WorkerError
 from watchd.records.results import Result, Summary
 
 
-def summarise(crew: Crew, candidate: Built, results: Sequence[Result], notes: list[str]) -> tuple[Summary, ...]:
+def summarise(pool: WorkerPool, candidate: Built, results: Sequence[Result], notes: list[str]) -> tuple[Summary, ...]:
     cells = [
         {
             "case": result.cell.case,
@@ -31,8 +31,8 @@ def summarise(crew: Crew, candidate: Built, results: Sequence[Result], notes: li
     if not cells:
         return ()
     try:
-        worker = crew.any_worker(candidate)
+        worker = pool.any_worker(candidate)
         return msgspec.convert(worker.ask("summarise", cells=cells), tuple[Summary, ...])
-    except Troubled as error:
+    except WorkerError as error:
         notes.append(f"a summary failed: {error.trouble.reason}")
         return ()

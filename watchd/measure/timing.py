@@ -6,74 +6,74 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import TypeVar
 
-from watchd.judge import plan
-from watchd.judge.latency import Standard, next_step
-from watchd.judge.rule import CONFIRMING_ROUNDS, SAME_ROUNDS
-from watchd.judge.series import Series, extend
-from watchd.measure.builds import Built
+from watchd.builds.building import Built
+from watchd.judge.latency import plan
+from watchd.judge.latency.rule import CONFIRMING_ROUNDS, SAME_ROUNDS
+from watchd.judge.latency.series import Series, extend
+from watchd.judge.latency.verdicts import Standard, next_step
 from watchd.measure.checks import located
-from watchd.measure.crew import Crew
-from watchd.measure.rounds import CANDIDATE, GOLDEN, Entry, Heat, Played, play_round
+from watchd.measure.pool import WorkerPool
+from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, CellRound, Played, play_round
 from watchd.records.builds import Cell, digest_of
-from watchd.records.evidence import Check, GpuReading, Round, Sample, Tempo, Trouble
+from watchd.records.evidence import CallCost, Check, GpuReading, Round, Sample, Trouble
 
 FEWEST_ROUNDS = 2  # that give an interval; they run whatever the budget
 MOST_ROUNDS = 1000
 # Outputs with other bits than the check's are kept for judging: this many, and more while they are small.
-FEWEST_STRAYS, MOST_STRAYS, STRAY_BYTES = 6, 1000, 64 << 20
+FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 6, 1000, 64 << 20
 NEW_SECONDS = 0.5
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Track:
+class TimedCell:
     """A cell on its way through the rounds."""
 
     cell: Cell
     checks: tuple[Check, ...]  # the candidate's, and the golden's if it has one
     golden: Built | None
     standard: Standard
-    reference: "Track | None" = None
+    reference: "TimedCell | None" = None
     step: tuple[str, ...] | None = ()  # see `next_step`
     rounds: list[Round] = field(default_factory=list)
     series: Series = field(default_factory=dict)
-    strays: list[Sample] = field(default_factory=list)
+    unexpected_outputs: list[Sample] = field(default_factory=list)
     trouble: tuple[Trouble, int] | None = None
     seconds: float | None = None  # of trials in its last round
     opening: float | None = None  # seconds for its case's first placement in a round
     placing: float | None = None  # and for each further one
 
     @property
-    def tempos(self) -> list[Tempo]:
-        return [check.tempo for check in self.checks if check.tempo]
+    def call_costs(self) -> list[CallCost]:
+        return [check.call_cost for check in self.checks if check.call_cost]
 
     @property
     def watched(self) -> bool:
-        size = sum(stray.output.size for stray in self.strays if stray.output)
-        return len(self.strays) < (MOST_STRAYS if size < STRAY_BYTES else FEWEST_STRAYS)
+        size = sum(unexpected.output.size for unexpected in self.unexpected_outputs if unexpected.output)
+        return len(self.unexpected_outputs) < (MOST_UNEXPECTED if size < UNEXPECTED_BYTES else FEWEST_UNEXPECTED)
 
     @property
     def command(self) -> bool:
-        return any(tempo.command for tempo in self.tempos)
+        return any(call_cost.command for call_cost in self.call_costs)
 
     @property
     def slow_command(self) -> bool:
-        return self.command and max(tempo.cost for tempo in self.tempos) > plan.SLOW_COMMAND
+        return self.command and max(call_cost.cost for call_cost in self.call_costs) > plan.SLOW_COMMAND
 
     @property
     def cost(self) -> float:
         """Seconds for a call, as the plan counts them: it takes four for a block, where a slow command makes two."""
-        return max(tempo.cost for tempo in self.tempos) / (2 if self.slow_command else 1)
+        return max(call_cost.cost for call_cost in self.call_costs) / (2 if self.slow_command else 1)
 
 
 @dataclass
 class Timing:
     """The rounds of one study."""
 
-    crew: Crew
+    pool: WorkerPool
     candidate: Built
-    tracks: Sequence[Track]
+    tracks: Sequence[TimedCell]
     budget: float
     apart: bool
     exhaust: bool = False
@@ -85,7 +85,7 @@ class Timing:
 
     @property
     def changeover(self) -> float:
-        return fmean(self.changeovers[-2 * self.crew.pairs_at_once :] or [self.crew.startup])
+        return fmean(self.changeovers[-2 * self.pool.pairs_at_once :] or [self.pool.startup])
 
     def run(self) -> None:
         while True:
@@ -93,11 +93,11 @@ class Timing:
             if not [group for group in groups if self._round(group, sum(map(len, groups)), len(groups))]:
                 return
 
-    def _groups(self) -> list[list[Track]]:
+    def _groups(self) -> list[list[TimedCell]]:
         """Cells that share a pair of workers. Suspects go first, each alone as far as the budget allows."""
         most = MOST_ROUNDS if self.most_rounds is None else self.most_rounds
         waiting = [t for t in self.tracks if t.step is not None and not t.trouble and len(t.rounds) < most]
-        groups: list[list[Track]] = []
+        groups: list[list[TimedCell]] = []
         # Suspects of two variants never share, since one could be slowing the other.
         for tracks in _grouped(waiting, lambda t: (t.golden and t.golden.build.id, t.step and t.cell.variant)):
             affordable = int((self.budget - self.spent) / 16 / (CONFIRMING_ROUNDS * self.changeover))
@@ -105,37 +105,37 @@ class Timing:
             groups += [tracks[i::count] for i in range(count)]
         return sorted(groups, key=lambda group: not group[0].step)
 
-    def _round(self, group: list[Track], undecided: int, pairs: int) -> bool:
+    def _round(self, group: list[TimedCell], undecided: int, pairs: int) -> bool:
         rounds, confirming = min(len(track.rounds) for track in group), bool(group[0].step)
         cases = _grouped(group, lambda track: digest_of(track.cell.case))
         opening = sum(map(_opening, cases))
         fixed = pairs * self.changeover + opening * undecided / len(group)
-        allowance = plan.round_allowance(self.budget, self.spent, fixed, self.crew.device) / self.overrun / undecided
-        heats = [_heat(tracks, self.changeover / len(group), allowance, self.budget) for tracks in cases]
-        planned = sum(seconds for _, seconds in heats)
+        allowance = plan.round_allowance(self.budget, self.spent, fixed, self.pool.device) / self.overrun / undecided
+        case_rounds = [_case_round(tracks, self.changeover / len(group), allowance, self.budget) for tracks in cases]
+        planned = sum(seconds for _, seconds in case_rounds)
         if rounds >= FEWEST_ROUNDS and self.spent + self.changeover + opening + planned * self.overrun > self.budget:
             return False
         doing = "confirming" if confirming else "undecided"
-        self.crew.bench.show(
-            f"{self.crew.study}: round {rounds + 1}, {undecided} {doing}, "
+        self.pool.context.show(
+            f"{self.pool.study}: round {rounds + 1}, {undecided} {doing}, "
             f"{self.spent:.0f} of at most {self.budget:.0f} s"
         )
         start = time.monotonic()
         builds = [self.candidate, *([group[0].golden] if group[0].golden else [])]
         if confirming:
-            builds = [self.crew.copy_of(built, side) for side, built in enumerate(builds)]
-        played = play_round(self.crew, builds, [heat for heat, _ in heats], apart=self.apart)
+            builds = [self.pool.copy_of(built, side) for side, built in enumerate(builds)]
+        played = play_round(self.pool, builds, [case_round for case_round, _ in case_rounds], apart=self.apart)
         self.overrun = max(1.0, min(4.0, (played.seconds - played.opening) / planned))
         if self._crowded(played):
-            self.crew.bench.say(
-                f"{self.crew.study}: memory ran out, so the two sides now take turns as whole processes"
+            self.pool.context.say(
+                f"{self.pool.study}: memory ran out, so the two sides now take turns as whole processes"
             )
-            self.crew.drop_spares()
+            self.pool.drop_spares()
             self.apart = True
         else:
             played.charge_first_calls(group[0].cell)
-            for tracks, (heat, _) in zip(cases, heats, strict=True):
-                self._record(tracks, heat, played)
+            for tracks, (case_round, _) in zip(cases, case_rounds, strict=True):
+                self._record(tracks, case_round, played)
         self.readings += played.readings
         took = time.monotonic() - start
         self.spent += took
@@ -146,8 +146,8 @@ class Timing:
         """Each side alone got through its check, so running out of memory now is the other's doing."""
         return not self.apart and any(trouble.out_of_memory for trouble, _ in played.troubles.values())
 
-    def _record(self, tracks: list[Track], heat: Heat, played: Played) -> None:
-        for track, entry in zip(tracks, heat.entries, strict=False):
+    def _record(self, tracks: list[TimedCell], case_round: CaseRound, played: Played) -> None:
+        for track, entry in zip(tracks, case_round.entries, strict=False):
             key = track.cell.id
             if key in played.troubles:
                 trouble, side = played.troubles[key]
@@ -158,7 +158,7 @@ class Timing:
                 played.sides[key, CANDIDATE],
                 played.sides.get((key, GOLDEN)),
                 entry.effort.calls,
-                heat.placements,
+                case_round.placements,
                 median(reference.trials) if reference else None,
                 track.step or (),
                 played.discarded.get(key),
@@ -166,11 +166,11 @@ class Timing:
             )
             track.rounds.append(played_round)
             extend(track.series, played_round)
-            track.strays += played.strays[key]
+            track.unexpected_outputs += played.unexpected_outputs[key]
             track.checks = tuple(
                 # A slow start shows in every process. This one had none, so the probe met a slow spell.
-                replace(check, tempo=replace(check.tempo, warm_calls=0))
-                if check.tempo and (key, side) in played.prompt
+                replace(check, call_cost=replace(check.call_cost, warm_calls=0))
+                if check.call_cost and (key, side) in played.prompt
                 else check
                 for side, check in enumerate(track.checks)
             )
@@ -185,9 +185,9 @@ class Timing:
                 helper.trouble = played.troubles[helper.cell.id]
 
 
-def _heat(tracks: list[Track], overhead: float, allowance: float, budget: float) -> tuple[Heat, float]:
+def _case_round(tracks: list[TimedCell], overhead: float, allowance: float, budget: float) -> tuple[CaseRound, float]:
     """A case's part in the next round, and the seconds that it should take after its first placement."""
-    placeable = any(tempo.placeable for track in tracks for tempo in track.tempos)
+    placeable = any(call_cost.placeable for track in tracks for call_cost in track.call_costs)
     placing = (tracks[0].placing or _opening(tracks)) if placeable else None
     device, seconds = any(track.checks[0].device for track in tracks), []
     for track in tracks:
@@ -210,20 +210,20 @@ def _heat(tracks: list[Track], overhead: float, allowance: float, budget: float)
     for track, effort in zip(everyone, efforts, strict=True):
         checks = track.checks if track in tracks else track.checks[:1]
         warm_up = plan.long_warm_up(track.cost, budget) if track.step else 0
-        entries.append(Entry(track.cell, checks, effort, track.watched, warm_up, not track.slow_command))
+        entries.append(CellRound(track.cell, checks, effort, track.watched, warm_up, not track.slow_command))
         planned += placements * effort.blocks * plan.block_seconds(track.cost, device) * len(checks) / 2
-    return Heat(tuple(entries), placements), planned
+    return CaseRound(tuple(entries), placements), planned
 
 
-def _opening(tracks: Sequence[Track]) -> float:
+def _opening(tracks: Sequence[TimedCell]) -> float:
     """Seconds to place a case on both sides: as last seen, or else from its checks."""
-    setup = min(tempo.setup for track in tracks for tempo in track.tempos)
+    setup = min(call_cost.setup for track in tracks for call_cost in track.call_costs)
     return tracks[0].opening or 2 * (setup + sum((0 if track.command else 2 * track.cost) + 2e-3 for track in tracks))
 
 
-def default_budget(crew: Crew, tracks: Sequence[Track]) -> float:
+def default_budget(pool: WorkerPool, tracks: Sequence[TimedCell]) -> float:
     opening = sum(map(_opening, _grouped(tracks, lambda track: digest_of(track.cell.case))))
-    return plan.default_budget([track.cost for track in tracks], crew.startup + opening)
+    return plan.default_budget([track.cost for track in tracks], pool.startup + opening)
 
 
 def _grouped(items: Sequence[T], key: Callable[[T], object]) -> list[list[T]]:

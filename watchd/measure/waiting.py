@@ -4,7 +4,7 @@ import select
 from collections.abc import Generator, Sequence
 from typing import TypeVar
 
-from watchd.measure.processes import POLL
+from watchd.host.processes import POLL
 
 T = TypeVar("T")
 # Work that yields the descriptors that it waits for, and is sent those that can be read: none, if it waited in vain.
@@ -12,7 +12,7 @@ Waiting = Generator[Sequence[int], Sequence[int], T]
 
 
 def together(work: Sequence[Waiting[T]]) -> list[T]:
-    """Each one's result. What one raises ends them all, and leaves their workers to the crew."""
+    """Each one's result. What one raises ends them all, and leaves their workers to the pool."""
     results: dict[int, T] = {}
     waits: dict[int, Sequence[int]] = {}
     ready: list[int] = []

@@ -16,7 +16,7 @@ PartState = Literal["commit", "merge", "hidden", "stretch", "unsure", "creep"]
 
 
 @dataclass(frozen=True)
-class Order:
+class BisectRequest:
     """What to bisect."""
 
     study: str
@@ -31,7 +31,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Look:
+class Comparison:
     """One pairing of two builds. A bisection resumes by going through its looks again."""
 
     results: tuple[Result, ...] = ()
@@ -99,7 +99,7 @@ class Bisection:
     left: tuple[Target, ...] = ()  # those that no answer explains
     skipped: dict[str, str] = field(default_factory=dict)  # commits that were stepped round, and why
     commits: dict[str, Commit] = field(default_factory=dict)
-    looks: tuple[Look, ...] = ()  # kept only until it ends
+    looks: tuple[Comparison, ...] = ()  # kept only until it ends
     pairings: int = 0
     told: str | None = None  # the run whose alert it has followed up
     machine: str | None = None  # as in its order

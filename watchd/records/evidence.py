@@ -53,7 +53,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Gauge:
+class FigureSpec:
     """What a figure means and how large a change in it must be to count."""
 
     unit: str
@@ -73,7 +73,7 @@ class Rules:
     deterministic: bool = True
     threshold: float | None = None
     thresholds: dict[str, float] = field(default_factory=dict)
-    metrics: dict[str, Gauge] = field(default_factory=dict)
+    metrics: dict[str, FigureSpec] = field(default_factory=dict)
     work: dict[str, float] = field(default_factory=dict)
 
 
@@ -87,7 +87,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Tempo:
+class CallCost:
     """How a cell behaves in time, as far as planning its trials needs."""
 
     seconds: float  # a settled call
@@ -106,7 +106,7 @@ class Check:
     rules: Rules
     samples: tuple[Sample, ...]
     mutated: bool = False
-    tempo: Tempo | None = None
+    call_cost: CallCost | None = None
     figures: dict[str, float | None] = field(default_factory=dict)  # launches, and an untimed cell's metrics
     interpreted: bool = False
     device: bool = False

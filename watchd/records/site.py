@@ -55,7 +55,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Particulars:
+class RunDetails:
     """What a run's page needs beyond the ledger."""
 
     results: list[Result]  # of the cells that were asked for

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from watchd import phrases
 from watchd.records.alerts import Finding
-from watchd.records.bisections import Answer, Bisection, Look, Part, Target
+from watchd.records.bisections import Answer, Bisection, Comparison, Part, Target
 from watchd.report import messages
 from watchd.report.documents import cell_json
 from watchd.report.headline import tally
+from watchd.text import phrases
 
 MOST_SHOWN = 8
 MOST_SENT = 500
@@ -112,16 +112,16 @@ def footer(bisection: Bisection) -> str:
     return f"{where}, {span}, profile {bisection.profile}, {phrases.count(bisection.pairings, 'pairing')}"
 
 
-def pairing_line(base: str, commit: str, look: Look, *, decided: bool) -> str:
-    ratios = [series["median"] for series in look.ratios.values() if series.get("median")]
-    troubled = next((result for result in look.results if result.status != "ok"), None)
-    if look.trouble or (troubled and len(look.results) == 1):
-        seen = look.trouble or f"{troubled and troubled.status}: {troubled and troubled.reason}"
-    elif len(look.results) == 1 and ratios:
+def pairing_line(base: str, commit: str, comparison: Comparison, *, decided: bool) -> str:
+    ratios = [series["median"] for series in comparison.ratios.values() if series.get("median")]
+    troubled = next((result for result in comparison.results if result.status != "ok"), None)
+    if comparison.trouble or (troubled and len(comparison.results) == 1):
+        seen = comparison.trouble or f"{troubled and troubled.status}: {troubled and troubled.reason}"
+    elif len(comparison.results) == 1 and ratios:
         seen = f"{phrases.percent(math.expm1(median(ratios[0])))} in {phrases.count(len(ratios[0]), 'round')}"
-        seen += f", {tally(look.results)}" if decided else ""
+        seen += f", {tally(comparison.results)}" if decided else ""
     else:
-        seen = tally(look.results)
+        seen = tally(comparison.results)
     return f"{commit[:8]} against {base[:8]}: {seen}"
 
 
@@ -183,7 +183,7 @@ def follow_up_message(
         command = shlex.join(["watchd", "bisect", bisection.study, *where])
         texts.append(messages.command_text("Go on", phrases.printable(command)))
     facts = ", ".join(filter(None, (f"run {run}, finding {' '.join(names[:MOST_SHOWN])}", footer(bisection), link)))
-    blocks = [
+    blocks: list[dict[str, Any]] = [
         {"type": "header", "text": messages.plain(phrases.printable(title), messages.SLACK_HEADER)},
         *({"type": "section", "text": text} for text in texts),
         {"type": "context", "elements": [messages.plain(phrases.printable(facts), messages.SLACK_TEXT)]},

@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.text import Text
 
-from watchd import phrases
-from watchd.judge.step_alerts import also_changed
-from watchd.judge.steps import SHORTEST
+from watchd.judge.steps.detection import SHORTEST
+from watchd.judge.steps.step_alerts import also_changed
 from watchd.records.history import Examined, Step
 from watchd.report.terminal import line, table
+from watchd.text import phrases
 
 BASES = {"values": "", "paired": "against the golden", "golden": "on both sides"}
 

@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from watchd import phrases
-from watchd.judge.symptoms import TROUBLES, symptoms_of, verdicts_of
+from watchd.judge.findings.symptoms import TROUBLES, symptoms_of, verdicts_of
 from watchd.records.alerts import KINDS, Finding, Silence
 from watchd.records.builds import Cell, Golden
 from watchd.records.results import Result, RunReport, as_one
 from watchd.report.headline import findings_in, headline, probably_slower, word_for
+from watchd.text import phrases
 
 # GitHub refuses a comment of more than 65,536 characters.
 MARKDOWN_BYTES = 60_000

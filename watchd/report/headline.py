@@ -4,11 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from watchd.judge.symptoms import FAILING, TROUBLES, earns_promotion, symptoms_of, verdicts_of, worst_first
-from watchd.phrases import count
+from watchd.judge.findings.symptoms import FAILING, TROUBLES, earns_promotion, symptoms_of, verdicts_of, worst_first
 from watchd.records.alerts import Symptom
 from watchd.records.builds import Cell, spell
 from watchd.records.results import Result, Run, RunReport
+from watchd.text.phrases import count
 
 ORDER = (
     *FAILING,

@@ -10,13 +10,13 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from watchd import phrases
-from watchd.judge.symptoms import worst_first
+from watchd.judge.findings.symptoms import worst_first
 from watchd.records.alerts import KINDS, Notice, Symptom
 from watchd.records.results import Run
 from watchd.report.documents import cell_json
 from watchd.report.headline import ACCEPTABLE, accept_command, commit_range, reproduce_command, retire_command
-from watchd.report.pages import run_page
+from watchd.report.page_paths import run_page
+from watchd.text import phrases
 
 # Slack takes 50 blocks, 3,000 characters in a text and 150 in a header; a reader takes fewer.
 SLACK_LINES = 10

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from watchd import phrases
 from watchd.judge.causes import SHARED, listed
-from watchd.judge.symptoms import FAILING, TROUBLES
+from watchd.judge.findings.symptoms import FAILING, TROUBLES
 from watchd.records.builds import Scalar, spell, spell_case
 from watchd.records.results import Outputs, Result, RunReport, StudyReport
 from watchd.report.headline import findings_in, headline, next_steps
+from watchd.text import phrases
 
 TONES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
 WIDEST = 80

@@ -1,8 +1,10 @@
 """Findings, the notices that announce them, silences, and deliveries."""
 
+import secrets
 from collections.abc import Iterable
 from datetime import datetime
 
+from watchd.host.control import now
 from watchd.records.alerts import Delivery, Finding, Notice, Silence
 from watchd.records.results import Coverage
 from watchd.store.database import Store, among
@@ -55,9 +57,7 @@ def findings(store: Store, machine: str | None = None, *, closed_too: bool = Fal
 def orphaned_findings(store: Store) -> list[Finding]:
     """The open ones of machines that the project no longer has."""
     query = f"SELECT record FROM findings WHERE machine NOT IN ({among('?')}) AND closed IS NULL"
-    return [
-        parse(text, Finding) for text in store.column(query, to_json([one.name for one in store.project.machines()]))
-    ]
+    return [parse(text, Finding) for text in store.column(query, to_json(store.project.machine_names))]
 
 
 def last_coverage(store: Store, machine: str, study: str | None = None) -> dict[str, tuple[str, Coverage]]:
@@ -126,3 +126,7 @@ def failing_webhooks(store: Store) -> set[str]:
         " GROUP BY webhook HAVING arg_max(state, sequence) = 'failed'"
     )
     return set(store.column(query))
+
+
+def new_delivery(run: str | None, webhook: str, body: str) -> Delivery:
+    return Delivery(f"msg_{secrets.token_hex(12)}", run, webhook, body, now(), now())

@@ -6,16 +6,16 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from watchd.config.project import Project
+from watchd.config.state import DATABASE, copy_folder, keep_copy, recover
 from watchd.errors import BadInput, Failure
 from watchd.files import has_blob, locked, remove, write_atomically
-from watchd.project import Project
-from watchd.state import DATABASE, copy_folder, keep_copy, recover
 from watchd.store import spool
 from watchd.store.schema import migrate
 from watchd.store.spool import Entry, to_json
@@ -39,6 +39,11 @@ class Store:
     project: Project
     connection: duckdb.DuckDBPyConnection
     held_by: str | None  # set while this is a stand-in, and writes wait in the spool
+    only: str | None = None  # the machine that a command chose
+
+    @property
+    def machine_names(self) -> list[str]:
+        return [self.only] if self.only else self.project.machine_names
 
     def rows(self, query: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self.connection.execute(query, parameters).fetchall()
@@ -47,8 +52,8 @@ class Store:
         return [row[0] for row in self.rows(query, *parameters)]
 
     def machines(self, name: str | None) -> str:
-        """A parameter for `among`: this machine, or with no name, each that the project covers."""
-        return to_json([name] if name else self.project.machine_names)
+        """A parameter for `among`: this machine, or with no name, each that the store covers."""
+        return to_json([name] if name else self.machine_names)
 
     def commit(self, entry: Entry) -> None:
         """Blobs are taken from the project's cache."""
@@ -106,10 +111,11 @@ def files_of(database: Path) -> Sequence[Path]:
 
 
 @contextmanager
-def open_store(project: Project) -> Iterator[Store]:
+def open_store(project: Project, machine: str | None = None) -> Iterator[Store]:
     """watchd's own processes take turns by a lock, so DuckDB's refusal always means an outsider."""
+    only = machine and project.machine(machine).name
     with locked(project.state / "database.lock"), opened(project) as store:
-        yield store
+        yield replace(store, only=only)
 
 
 @contextmanager

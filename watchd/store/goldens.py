@@ -40,7 +40,7 @@ def add_goldens(store: Store, entry: Entry, goldens: Sequence[Golden]) -> None:
 
 
 def current_goldens(store: Store, machine: str | None = None) -> list[Golden]:
-    """With no machine, those of each that the store's project covers."""
+    """With no machine, those of each that the store covers."""
     return _load(store, "current_goldens", machine)
 
 
@@ -51,8 +51,7 @@ def golden_history(store: Store, machine: str | None = None) -> list[Golden]:
 
 def departed_machines(store: Store) -> list[str]:
     """Those that have goldens, but that the project no longer names."""
-    present = [entry.name for entry in store.project.settings.machine] or [store.project.machine_name]
-    return sorted(set(store.column("SELECT DISTINCT machine FROM current_goldens")) - set(present))
+    return sorted(set(store.column("SELECT DISTINCT machine FROM current_goldens")) - set(store.project.machine_names))
 
 
 def _load(store: Store, table: str, machine: str | None) -> list[Golden]:

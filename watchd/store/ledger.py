@@ -7,7 +7,7 @@ from watchd.records.alerts import Notice
 from watchd.records.bisections import Bisection
 from watchd.records.builds import Cell
 from watchd.records.results import StudyReport
-from watchd.records.site import Ledger, Particulars
+from watchd.records.site import Ledger, RunDetails
 from watchd.store.database import Store, among, numbered
 from watchd.store.goldens import golden_history
 from watchd.store.runs import find_runs, parse, results_of
@@ -45,11 +45,11 @@ def load_ledger(store: Store, words: Sequence[str]) -> Ledger:
     return Ledger(runs, cells, goldens, dict(columns))
 
 
-def load_particulars(
+def load_run_details(
     store: Store, wanted: Mapping[str, Collection[str]], plotted: Mapping[str, Collection[str]]
-) -> dict[str, Particulars]:
+) -> dict[str, RunDetails]:
     """For some runs close in time. Both mappings give cells' ids by run."""
-    found = {run: Particulars([], [], {}, {}) for run in wanted}
+    found = {run: RunDetails([], [], {}, {}) for run in wanted}
     span = min(wanted), max(wanted)
     for run, result in results_of(store, wanted):
         found[run].results.append(result)

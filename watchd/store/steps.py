@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from watchd.judge.cell_steps import NO_GOLDEN, Track
+from watchd.judge.steps.cell_steps import NO_GOLDEN, Track
 from watchd.records.builds import Cell, digest_of
 from watchd.records.history import SeriesSteps, Step
 from watchd.records.results import Run

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import duckdb
 
+from watchd.config.project import Project
 from watchd.errors import BadInput, Failure
 from watchd.files import children, locked, remove, sync
-from watchd.project import Project
 from watchd.records.builds import Source
 from watchd.store.database import Store, among, connect, files_of, is_held, open_store, opened
 from watchd.store.runs import parse

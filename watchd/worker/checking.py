@@ -10,13 +10,14 @@ from time import perf_counter
 from typing import Any
 
 from watchd.study import Variant
-from watchd.worker import adapters, memory, warmup
+from watchd.worker import adapters
 from watchd.worker.faults import Refusal
 from watchd.worker.inputs import State, changed, state_of
-from watchd.worker.interpreter import interpreted_launches
 from watchd.worker.loading import as_list, rules_of
 from watchd.worker.outputs import arrays_in, capture, flatten, own_order
 from watchd.worker.placement import Bound, Placement
+from watchd.worker.timing import memory, warmup
+from watchd.worker.timing.interpreter import interpreted_launches
 from watchd.worker.trials import finite
 
 # Smaller host inputs sit in the first caches, wherever they were placed.
@@ -56,16 +57,16 @@ def check_cell(
     figures = {} if bound.timing["timed"] else bound.metrics(output, None)
     del output
 
-    tempo, launches = None, len(interpreted) or None
+    call_cost, launches = None, len(interpreted) or None
     if deep and bound.timing["timed"]:
         clock = bound.clock()
         seconds, cost, warm_calls = warmup.probe(clock)
         if cost < warmup.PROBE_SECONDS:
             samples.append(sample(clock(1).output))
         placeable = device or bound.input_bytes() >= PLACEABLE_BYTES
-        tempo = {"seconds": seconds, "cost": cost, "warm_calls": warm_calls, "setup": setup, "placeable": placeable}
+        call_cost = {"seconds": seconds, "cost": cost, "warm_calls": warm_calls, "setup": setup, "placeable": placeable}
     if deep and device and adapters.uses_cuda():
-        from watchd.worker.cuda import count_launches
+        from watchd.worker.timing.cuda import count_launches
 
         launches = count_launches(bound.work)
     overwritten = [*map(_namer(variant.call), mutated or changed(bound.arguments, before))]
@@ -77,7 +78,7 @@ def check_cell(
         "samples": samples,
         "mutated": bool(overwritten),
         "overwritten": [name for name in overwritten if name],
-        "tempo": tempo,
+        "call_cost": call_cost,
         "figures": finite(figures | ({"launches": launches} if launches else {})),
         "interpreted": bool(interpreted),
         "device": device,
@@ -102,13 +103,13 @@ def check_command(
         samples.append(_sample(bound, trial.output, inputs, blobs))
         if not deep or cost > QUICK_COMMAND:
             break
-    tempo = {"seconds": trial.seconds, "cost": cost + bound.work.pace, "setup": placement.seconds}
+    call_cost = {"seconds": trial.seconds, "cost": cost + bound.work.pace, "setup": placement.seconds}
     needs = (*as_list(placement.study.needs), *as_list(variant.needs))
     return bound, {
         "capture": {"inputs": inputs, "timing": bound.timing, "output": samples[0]["output"], "given": given},
         "rules": rules,
         "samples": samples,
-        "tempo": tempo | {"warm_calls": 0, "placeable": False, "command": True} if deep and timed else None,
+        "call_cost": call_cost | {"warm_calls": 0, "placeable": False, "command": True} if deep and timed else None,
         "figures": {} if timed else finite(bound.metrics(trial.output, None)),
         "device": "cuda" in needs,
     }

@@ -6,7 +6,7 @@ import importlib.util
 import os
 from collections.abc import Callable
 
-from watchd.redaction import clipped, redacted
+from watchd.text.redaction import clipped, redacted
 
 EXTRAS = {"jaxlib": "jax", **{name: name for name in ("torch", "triton", "jax", "mlx", "transformers")}}
 # Workers start in their build, and a study may change directory later.

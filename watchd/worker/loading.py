@@ -18,9 +18,9 @@ from typing import Any
 
 from watchd.study import FIGURES, Metric, Skip, Study, Variant
 from watchd.study_commands import Command, Field
+from watchd.worker.build_paths import unplaced
 from watchd.worker.calls import for_case
 from watchd.worker.faults import EXTRAS, Refusal, not_installed
-from watchd.worker.places import unplaced
 
 
 class SkipOnDemand(Skip):

@@ -14,8 +14,8 @@ from typing import Any
 
 from watchd.worker import adapters
 from watchd.worker.adapters import Bits
+from watchd.worker.build_paths import unplaced
 from watchd.worker.faults import Refusal
-from watchd.worker.places import unplaced
 
 MAX_DEPTH = 32
 MAX_ARRAYS = 20_000

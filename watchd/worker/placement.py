@@ -12,20 +12,22 @@ from functools import cache, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from watchd.redaction import clipped, redacted
 from watchd.study import Skip, Study, Variant
 from watchd.study_commands import Command
-from watchd.worker import adapters, memory
+from watchd.text.redaction import clipped, redacted
+from watchd.worker import adapters
 from watchd.worker.calls import as_arguments, asked_by, bind, by_name, enter, refuse_clash
-from watchd.worker.clocks import Clock, Work, wall_clock
 from watchd.worker.faults import Refusal
 from watchd.worker.inputs import copier
 from watchd.worker.loading import timing_of, unmet
 from watchd.worker.outputs import arrays_in
-from watchd.worker.waiting import complete, compute, is_eager
+from watchd.worker.timing import memory
+from watchd.worker.timing.clocks import wall_clock
+from watchd.worker.timing.waiting import complete, compute, is_eager
+from watchd.worker.timing.work import Clock, Work
 
 if TYPE_CHECKING:
-    from watchd.worker.scripts import Script
+    from watchd.worker.commands.scripts import Script
 
 SEED = 0
 
@@ -79,8 +81,8 @@ class Bound:
 
     def _wrap(self, command: Command) -> Callable[..., Any]:
         # Imported here, since a worker's start-up is most of a round's cost.
-        from watchd.worker.command_lines import timing_of_command
-        from watchd.worker.scripts import Script
+        from watchd.worker.commands.command_lines import timing_of_command
+        from watchd.worker.commands.scripts import Script
 
         self.script = Script(command, self.placement.case, self.timing["timed"])
         self.placement.scripts[self.variant.name] = self.script
@@ -115,7 +117,7 @@ class Bound:
             return wall_clock(self._timed_work())
         if not adapters.uses_cuda():
             raise Refusal(f'clock="{self.timing["clock"]}" times PyTorch on a CUDA GPU, which this cell does not use')
-        from watchd.worker import cuda
+        from watchd.worker.timing import cuda
 
         return (cuda.event_clock if self.timing["clock"] == "event" else cuda.graph_clock)(self._timed_work())
 
@@ -123,7 +125,7 @@ class Bound:
         """Only the clock holds a rotation's copies: they come after the first call, and go when it does."""
         if not self.rotates:
             return self.work
-        from watchd.worker.rotation import copies_of
+        from watchd.worker.timing.rotation import copies_of
 
         assert callable(self.variant.call)
         copies = _settled(tuple(copies_of(self.arguments)))

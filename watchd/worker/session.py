@@ -14,12 +14,13 @@ from typing import Any
 
 from watchd.study import Study
 from watchd.study_commands import Command
-from watchd.worker import adapters, memory
+from watchd.worker import adapters
+from watchd.worker.build_paths import Spelling
 from watchd.worker.calls import by_name, enter
 from watchd.worker.imports import BuildFirst
 from watchd.worker.loading import load_study, study_digest, unmet
 from watchd.worker.placement import SEED, Bound, Placement
-from watchd.worker.places import Spelling
+from watchd.worker.timing import memory
 from watchd.worker.trials import Trials
 
 
@@ -50,7 +51,7 @@ class Session:
         adapters.active()
         resident = int(sys.modules["torch"].cuda.memory_reserved()) if adapters.uses_cuda() else 0
         if device and "torch" in sys.modules and sys.modules["torch"].cuda.is_available():
-            from watchd.worker.cuda import start_up
+            from watchd.worker.timing.cuda import start_up
 
             start_up()
         if context := self.study.context:
@@ -104,7 +105,7 @@ class Session:
             found["holds_path"] = Spelling.used
             if attach:
                 bound.cleanup = cleanup.pop_all()
-                self.checked = bound, found["tempo"] and found["tempo"]["seconds"]
+                self.checked = bound, found["call_cost"] and found["call_cost"]["seconds"]
         return found
 
     def attach(self) -> dict[str, Any]:
@@ -123,10 +124,10 @@ class Session:
             Bound(self.placement, self.study.variants[variant], self.placement.cleanup), calls, warm_calls, level
         )
 
-    def trial(self, variant: str, calls: int, lead: int, look: bool, last: bool, core: int | None) -> int | None:
+    def trial(self, variant: str, calls: int, lead: int, sample: bool, last: bool, core: int | None) -> int | None:
         """Runs one trial, starting on the core where the other side's last one ended, and returns its own."""
         _move_to(core)
-        self.cells[variant].run(calls, lead, look, last)
+        self.cells[variant].run(calls, lead, sample, last)
         return _core()
 
     def collect(self) -> dict[str, Any]:

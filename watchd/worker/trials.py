@@ -8,16 +8,16 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from watchd.worker import memory, warmup
-from watchd.worker.clocks import Clock
 from watchd.worker.outputs import capture, fingerprint
 from watchd.worker.placement import Bound
-from watchd.worker.waiting import complete
+from watchd.worker.timing import memory, warmup
+from watchd.worker.timing.waiting import complete
+from watchd.worker.timing.work import Clock
 
 # A longer call is not made once more just to start its clock.
 LONG_CALL = 0.5
-# A nondeterministic variant strays at every look, so room for a few would fill with harmless ones.
-FEWEST_STRAYS, MOST_STRAYS, STRAY_BYTES = 2, 64, 4 << 20
+# A nondeterministic variant unexpected_outputs at every sample, so room for a few would fill with harmless ones.
+FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 2, 64, 4 << 20
 MOST_SINGLES = 200
 
 
@@ -31,8 +31,8 @@ class Trials:
         self.singles: list[float] = []
         self.stages: dict[str, list[float]] = {}
         self.figures: dict[str, float] = {}
-        self.strays: list[dict[str, Any]] = []
-        self.room = MOST_STRAYS  # with a place kept for the round's last output
+        self.unexpected_outputs: list[dict[str, Any]] = []
+        self.room = MOST_UNEXPECTED  # with a place kept for the round's last output
         self.inputs: str | None = None  # this placement's fingerprint, once it was needed
         self.bound: Bound | None = None
         self.clock: Clock | None = None
@@ -47,7 +47,7 @@ class Trials:
         output, seconds = bound.first_call()
         if first := "first_call" not in self.figures:
             self.figures["first_call"] = prepared + seconds
-            self._look_at(output, False)
+            self._sample(output, False)
         on_device = first and bound.on_device(output)
         del output
         if first:
@@ -63,7 +63,7 @@ class Trials:
         self.unwarmed = self.unwarmed or seconds
         warmup.warm(self.clock, calls, warm_calls, level)
 
-    def run(self, calls: int, lead: int, look: bool, last: bool) -> None:
+    def run(self, calls: int, lead: int, sample: bool, last: bool) -> None:
         assert self.clock and self.bound
         if lead and not self.bound.script:  # the first calls after a pause find cold caches
             self.clock(lead)
@@ -79,8 +79,8 @@ class Trials:
         self.singles += trial.singles[: MOST_SINGLES - len(self.singles)]
         for stage, seconds in trial.stages.items():
             self.stages.setdefault(stage, []).append(seconds)
-        if look or last or self.bound.script:
-            self._look_at(trial.output, last)
+        if sample or last or self.bound.script:
+            self._sample(trial.output, last)
         if last:
             self.figures |= self.bound.metrics(trial.output, _median(self.seconds))
 
@@ -94,18 +94,20 @@ class Trials:
         most = self.bound.script.most_memory if self.bound and self.bound.script else 0
         side = {"trials": self.seconds, "figures": finite(figures), "singles": self.singles, "most_memory": most}
         prompt = self.unwarmed <= warmup.LEVEL * _median(self.seconds)
-        return {"side": side, "strays": self.strays, "prompt": prompt}
+        return {"side": side, "unexpected_outputs": self.unexpected_outputs, "prompt": prompt}
 
-    def _look_at(self, output: Any, last: bool) -> None:
+    def _sample(self, output: Any, last: bool) -> None:
         assert self.bound
-        if not self.watch or (len(self.strays) >= self.room - 1 and not last):
+        if not self.watch or (len(self.unexpected_outputs) >= self.room - 1 and not last):
             return
         seen = capture(output)
         if (seen and seen["digest"]) != self.expect:
             size = sum(array["size"] for array in seen["arrays"]) if seen else 0
-            self.room = max(FEWEST_STRAYS, min(MOST_STRAYS, STRAY_BYTES // (size + 1)))
+            self.room = max(FEWEST_UNEXPECTED, min(MOST_UNEXPECTED, UNEXPECTED_BYTES // (size + 1)))
             kept, self.inputs = capture(output, self.blobs), self.inputs or fingerprint(self.bound.placement.inputs)
-            self.strays.append({"output": kept, "complaint": self.bound.complaint(output), "inputs": self.inputs})
+            self.unexpected_outputs.append(
+                {"output": kept, "complaint": self.bound.complaint(output), "inputs": self.inputs}
+            )
 
 
 def _time_preempted() -> float:

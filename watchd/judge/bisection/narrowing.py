@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
+from watchd.judge.bisection.effects import SURE, Effect
 from watchd.judge.bisection.history import Line
-from watchd.judge.bisection.readings import SURE, Reading
 
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 12  # of a commit's first look
 LOOKS = 3
@@ -16,11 +16,11 @@ MOST_BROKEN = 16
 AHEAD = 3
 
 
-def is_bad(look: Callable[[int], Reading], whole: Reading) -> bool | None:
+def is_bad(look: Callable[[int], Effect], whole: Effect) -> bool | None:
     """Whether a commit has more than half of the `whole` change; None if it is broken. `look` takes so many rounds."""
     half = whole.size / 2
     rounds = max(FEWEST_ROUNDS, min(MOST_ROUNDS, math.ceil(1.5 * (SURE * whole.noise / half) ** 2)))
-    seen = Reading("unsure")
+    seen = Effect("unsure")
     for _ in range(LOOKS):
         more = look(rounds)
         if more.state == "broken":

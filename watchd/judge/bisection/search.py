@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
+from watchd.judge.bisection.effects import EQUAL, SURE, Effect
 from watchd.judge.bisection.history import History, Line, Stop, ancestors, line_between, suspects_of
 from watchd.judge.bisection.narrowing import is_bad, narrow
-from watchd.judge.bisection.readings import EQUAL, SURE, Reading
 from watchd.records.bisections import Answer, Part, PartState, Target
 
 MOST_OF = 0.7  # the share of a change that explains it
@@ -27,17 +27,17 @@ class Search:
     target: Target
     build: Callable[[str], str]  # the same for commits with equal sources
     # Two commits, then so many rounds, or else None and the threshold for a verdict.
-    pair: Callable[[str, str, int | None, float], Reading]
+    pair: Callable[[str, str, int | None, float], Effect]
     suspects: tuple[str, ...] = ()  # as far as it has come
     skipped: dict[str, str] = field(default_factory=dict)
     threshold: float = 0.0
     searches: int = 0  # beside the first step
     direct: bool = True  # while nothing has cast doubt on the quick looks
-    verdicts: dict[tuple[str, str], Reading] = field(default_factory=dict)
+    verdicts: dict[tuple[str, str], Effect] = field(default_factory=dict)
     sides: dict[tuple[str, str, float], bool | None] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)  # by build
 
-    def run(self, good: str, bad: str, whole: Reading) -> Answer:
+    def run(self, good: str, bad: str, whole: Effect) -> Answer:
         """`whole` is the verdict on `bad` against `good`."""
         self.threshold = max(self.target.threshold, SMALLEST_PART * whole.size) if whole.ratios else 0.0
         self.verdicts[self.build(good), self.build(bad)] = whole
@@ -56,7 +56,7 @@ class Search:
         named = len(parts) <= MOST_NAMED and all(part.commit for part in parts) and not self._marginal(parts[0])
         return replace(answer, outcome="spread", commit=parts[0].commit if named else None)
 
-    def _verdict(self, base: str, commit: str) -> Reading:
+    def _verdict(self, base: str, commit: str) -> Effect:
         key = self.build(base), self.build(commit)
         if key[0] == key[1]:
             return EQUAL
@@ -67,14 +67,14 @@ class Search:
                     break
         return self.verdicts[key]
 
-    def _is_bad(self, base: str, commit: str, whole: Reading) -> bool | None:
-        def look(rounds: int) -> Reading:
-            reading = self.pair(base, commit, rounds, 0.0)
-            if reading.state == "broken":
-                self.faults[key[1]] = reading.text
-            elif reading.state == "good" and self.target.series is None:
-                self.verdicts[key[:2]] = reading
-            return reading
+    def _is_bad(self, base: str, commit: str, whole: Effect) -> bool | None:
+        def look(rounds: int) -> Effect:
+            effect = self.pair(base, commit, rounds, 0.0)
+            if effect.state == "broken":
+                self.faults[key[1]] = effect.text
+            elif effect.state == "good" and self.target.series is None:
+                self.verdicts[key[:2]] = effect
+            return effect
 
         key = self.build(base), self.build(commit), whole.size
         if key[0] == key[1] or self.verdicts.get(key[:2]) is whole:
@@ -85,7 +85,7 @@ class Search:
             self.skipped[commit] = self.faults.get(key[1], "all its rounds were discarded")
         return self.sides[key]
 
-    def _branch(self, good: str, bad: str, whole: Reading) -> list[Part]:
+    def _branch(self, good: str, bad: str, whole: Effect) -> list[Part]:
         """What `bad` has gained since it parted from `good`.
 
         It is paired with that fork and not with `good`, whose own gains since then would count against it.
@@ -108,7 +108,7 @@ class Search:
             return [_part(line, own, "unsure")]
         return [_part(line[len(sound) - 1 :], whole, "unsure")] if len(sound) < len(line) else []
 
-    def _split(self, line: Line, whole: Reading) -> tuple[Line, Line, Line]:
+    def _split(self, line: Line, whole: Effect) -> tuple[Line, Line, Line]:
         """Before, across and after the step at which half of the change is reached."""
         base, low, high = line[0].commit, 0, len(line) - 1
         places = narrow(line, lambda place: self._is_bad(base, line[place].commit, whole), lasting=bool(whole.ratios))
@@ -120,7 +120,7 @@ class Search:
     def _widen(self, line: Line) -> None:
         self.suspects, self.direct = tuple(dict.fromkeys((*suspects_of(line), *self.suspects))), False
 
-    def _unravel(self, whole_line: Line, whole: Reading) -> list[Part]:
+    def _unravel(self, whole_line: Line, whole: Effect) -> list[Part]:
         """Every change of bits on a line, the largest first, until the stretches between them change nothing."""
         waiting, parts = [(whole_line, whole)], []
         while waiting:
@@ -154,11 +154,11 @@ class Search:
                 kept.append(part)
         return kept or parts
 
-    def _with_share(self, part: Part, whole: Reading) -> Part:
+    def _with_share(self, part: Part, whole: Effect) -> Part:
         own = self.verdicts.get((self.build(part.before), self.build(part.after)))
         return replace(part, share=part.size / whole.size) if own and own.numeric and whole.numeric else part
 
-    def _explain(self, line: Line, whole: Reading) -> list[Part]:
+    def _explain(self, line: Line, whole: Effect) -> list[Part]:
         """`whole` is the verdict on the line's last commit against its first, and it is bad."""
         before, middle, after = self._split(line, whole)
         step = self._verdict(middle[0].commit, middle[-1].commit)
@@ -173,7 +173,7 @@ class Search:
         parts = [self._side(before, early), found, self._side(after, late)]
         return self._weigh([(before, early), (middle, step), (after, late)], parts, whole)
 
-    def _side(self, line: Line, own: Reading) -> list[Part]:
+    def _side(self, line: Line, own: Effect) -> list[Part]:
         if own.state != "bad":
             return []
         parts = []
@@ -182,7 +182,7 @@ class Search:
             parts = self._explain(line, own)
         return parts if any(part.commit or part.state == "hidden" for part in parts) else [_part(line, own, "stretch")]
 
-    def _weigh(self, stretches: list[tuple[Line, Reading]], found: list[list[Part]], whole: Reading) -> list[Part]:
+    def _weigh(self, stretches: list[tuple[Line, Effect]], found: list[list[Part]], whole: Effect) -> list[Part]:
         """The parts of three stretches that make up a line, and those stretches themselves where too much is left."""
         parts = [part for some in found for part in some]
         for part in parts:
@@ -204,7 +204,7 @@ class Search:
                 parts.append(_part(line, own, "unsure" if doubtful else "creep"))
         return parts
 
-    def _locate(self, line: Line, step: Reading) -> list[Part]:
+    def _locate(self, line: Line, step: Effect) -> list[Part]:
         """A confirmed step, across one commit or across broken ones too."""
         before, commit = line[0].commit, line[-1].commit
         if len(line) > 2 or before not in self.history[commit]:
@@ -240,7 +240,7 @@ class Search:
         own = self._verdict(tip, merge)
         return Part((merge,), tip, merge, own.size, own.text, "merge") if own.state == "bad" else None
 
-    def _hidden(self, line: Line, step: Reading) -> Part:
+    def _hidden(self, line: Line, step: Effect) -> Part:
         """Broken commits stand between. One that is known to have its parent's source is no suspect."""
         tried = {*self.skipped, line[0].commit, line[-1].commit}
         changing = [
@@ -250,7 +250,7 @@ class Search:
         ]
         return replace(_part(line, step, "hidden"), suspects=suspects_of([line[0], *changing]))
 
-    def _accounts(self, size: float, error: float, whole: Reading) -> bool:
+    def _accounts(self, size: float, error: float, whole: Effect) -> bool:
         """Whether what is left of the whole is too small to look for."""
         least = max(SMALLEST_PART * whole.size, 2 * self.target.threshold, 2 * math.hypot(error, whole.error))
         return size >= MOST_OF * whole.size and whole.size - size <= least
@@ -259,5 +259,5 @@ class Search:
         return part.size < MARGINAL * self.target.threshold
 
 
-def _part(line: Line, own: Reading, state: PartState) -> Part:
+def _part(line: Line, own: Effect, state: PartState) -> Part:
     return Part(suspects_of(line), line[0].commit, line[-1].commit, own.size, own.text, state)

@@ -1,0 +1,226 @@
+"""The CUDA clocks and guards, on a real GPU."""
+
+import pytest
+
+from watchd.host.gpu import find_gpu
+
+pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
+
+
+def test_clocks_hold_side_streams_stages_and_launches(project):
+    project.write(
+        "studies/spin.py",
+        """
+        import torch
+        from watchd import Study
+
+        study = Study(grid={"clock": ["wall", "event", "graph"]}, needs="cuda", clock=lambda clock: clock)
+        SIDE = torch.cuda.Stream()
+
+        @study.setup
+        def inputs():
+            return torch.ones(8, device="cuda")
+
+        @study.variant
+        def aside(x):
+            with torch.cuda.stream(SIDE):
+                torch.cuda._sleep(4_000_000)  # 2 ms or more, and nothing waits for it
+            return x + 1
+
+        @study.variant
+        def staged(x):
+            yield "short", x + 1
+            torch.cuda._sleep(4_000_000)
+            yield "long", x + 2
+        """,
+    )
+    run = project.trigger("--budget", 1, expect=0)
+    for clock in ("wall", "event", "graph"):
+        assert run.cell("aside", clock=clock)["latency"]["seconds"] > 1.5e-3
+        figures = {figure["name"]: figure["value"] for figure in run.cell("staged", clock=clock)["figures"]}
+        assert figures["launches"] == 3
+        assert clock == "graph" or figures["stage:long"] > 10 * figures["stage:short"]
+    assert run.json["studies"][0]["gpu"][0]["sm_mhz"] > 0
+
+
+def test_cold_and_paced_calls_are_timed_singly_and_a_warm_cache_is_named(project):
+    project.write(
+        "studies/copy.py",
+        """
+        import torch
+        from watchd import Study
+
+        study = Study(
+            grid={"how": ["warm", "cold", "paced"]}, needs="cuda", clock="graph", work={"bytes": 1 << 40},
+            cold=lambda how: how == "cold", pace=lambda how: 0.01 if how == "paced" else None,
+        )
+
+        @study.setup
+        def inputs():
+            return torch.rand(2 << 20, device="cuda")
+
+        @study.variant
+        def double(x):
+            return x * 2
+        """,
+    )
+    run = project.trigger("--budget", 1, expect=0)
+    warm, cold, paced = (run.cell("double", how=how) for how in ("warm", "cold", "paced"))
+    assert [cell["latency"]["spread"]["of"] for cell in (warm, cold, paced)] == ["batches", "calls", "calls"]
+    assert cold["latency"]["seconds"] > warm["latency"]["seconds"]
+    assert paced["latency"]["seconds"] < 0.005
+    assert "more than the card's" in warm["notes"][0]
+    assert next(f["value"] for f in warm["figures"] if f["name"] == "peak_memory") == 8 << 20
+
+
+def test_a_bad_kernel_fails_only_its_own_cell(project):
+    project.write("watchd.toml", "[measure]\ngpu_memory_mb = 1024\n")
+    project.write(
+        "studies/faults.py",
+        """
+        import torch, triton, triton.language as tl
+        from watchd import Study
+
+        study = Study(needs="cuda", timed=False)
+
+        @triton.jit
+        def stray(x):
+            tl.store(x + (1 << 40), 1.0)
+
+        @study.setup
+        def inputs():
+            return torch.rand(1 << 16, device="cuda")
+
+        @study.reference
+        def good(x):
+            return x * 2
+
+        @study.variant
+        def uninitialised(x):
+            return torch.empty_like(x)
+
+        @study.variant
+        def scribbles(x):
+            out = x * 2
+            x[5] = 0
+            return out
+
+        @study.variant
+        def illegal(x):
+            stray[(1,)](x)
+            return x * 2
+
+        @study.variant
+        def greedy(x):
+            return torch.zeros(1 << 30, device="cuda")[: len(x)]
+
+        @study.variant
+        def after(x):
+            return x + x
+        """,
+    )
+    run = project.trigger(expect=1)
+    assert "illegal memory access" in run.cell("illegal")["reason"]
+    assert "out of memory" in run.cell("greedy")["reason"]
+    assert [run.cell(name)["outputs"]["verdict"] for name in ("uninitialised", "scribbles", "after")] == [
+        "wrong",
+        "wrong",
+        "new",
+    ]
+
+
+def test_a_rotation_is_cold_under_every_clock_and_its_copies_are_not_the_variant_s_memory(project):
+    project.write(
+        "studies/rotation.py",
+        """
+        import dataclasses, torch
+        from watchd import Study
+
+        study = Study(
+            [{"clock": "graph", "cold": False}, *({"clock": c, "cold": "rotate"} for c in ("graph", "event", "wall"))],
+            needs="cuda", context=torch.inference_mode, clock=lambda clock: clock, cold=lambda cold: cold,
+        )
+
+        @dataclasses.dataclass(frozen=True)
+        class Weights:
+            codes: torch.Tensor
+
+        @study.setup
+        def inputs():
+            return Weights(torch.rand(8 << 20, device="cuda").to(torch.float8_e4m3fn))
+
+        @study.variant
+        def flip(weights):
+            return ~weights.codes.view(torch.int32)
+        """,
+    )
+    run = project.trigger("--budget", 1, expect=0)
+    warm = run.cell("flip", cold=False)["latency"]["seconds"]
+    for clock in ("graph", "event", "wall"):
+        cell = run.cell("flip", clock=clock, cold="rotate")
+        figures = {figure["name"]: figure["value"] for figure in cell["figures"]}
+        assert (cell["outputs"]["verdict"], figures["peak_memory"], figures["launches"]) == ("new", 8 << 20, 1)
+        assert warm < cell["latency"]["seconds"] < 15 * warm  # of one call, and not of a whole rotation
+
+
+def test_a_graph_holds_whole_rotations_whatever_a_trial_asks_for():
+    import itertools
+
+    torch = pytest.importorskip("torch")
+    from watchd.worker.timing.cuda import graph_clock
+    from watchd.worker.timing.work import Work
+
+    counts = torch.zeros(5, device="cuda")
+    calls = [lambda count=count: count.add_(1) for count in counts]
+    clock = graph_clock(Work(itertools.cycle(calls).__next__, False, True, False, False, 0.0, rotation=5))
+    for asked, made in ((1, 5), (7, 10), (2, 10), (50, 40)):
+        counts.zero_()
+        assert clock(asked).made == made
+        assert len(set(counts.tolist())) == 1
+        assert counts.sum().item() >= made
+
+
+def test_compilers_share_the_card(project):
+    project.write(
+        "studies/shared.py",
+        """
+        import torch, triton, triton.language as tl
+        from watchd import Study
+
+        study = Study({"n": [16, 32, 64, 128]}, needs="cuda", timed=False, compilers=4)
+
+        @triton.jit
+        def double(x, out, N: tl.constexpr):
+            tl.store(out + tl.arange(0, N), 2 * tl.load(x + tl.arange(0, N)))
+
+        study.setup(lambda n: torch.rand(n, device="cuda"))
+        study.reference(lambda x: x * 2, name="eager")
+
+        @study.variant
+        def kernel(x, n):
+            double[(1,)](x, out := torch.empty_like(x), n)
+            return out
+        """,
+    )
+    assert [result["outputs"]["verdict"] for result in project.trigger(expect=0).json["results"]] == ["new"] * 8
+    assert len(list(project.root.rglob("caches/filled/*"))) == 8
+
+
+def test_garbage_that_holds_an_older_graph_does_not_spoil_a_capture():
+    torch = pytest.importorskip("torch")
+    from watchd.worker.timing.cuda import graph_clock
+    from watchd.worker.timing.work import Work
+
+    x, older = torch.ones(8, device="cuda"), [torch.cuda.CUDAGraph()]
+    with torch.cuda.graph(older[0]):
+        x.add(1)
+
+    def call():
+        if torch.cuda.is_current_stream_capturing() and older:
+            cycle = [older.pop()]
+            cycle.append(cycle)
+            del cycle
+            assert len([[] for _ in range(100_000)]) == 100_000  # enough to start a collection
+        return x + 1
+
+    assert graph_clock(Work(lambda: call, False, True, False, False, 0.0))(1).output.tolist() == [2] * 8

@@ -1,0 +1,1 @@
+"""Commands that set a project up or look it over: init, demo, doctor and import."""

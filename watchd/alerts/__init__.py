@@ -1,0 +1,1 @@
+"""From findings to messages: who hears of what, delivery, and triage."""

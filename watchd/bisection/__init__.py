@@ -1,0 +1,1 @@
+"""Runs bisections, and tells their answers."""

@@ -1,0 +1,43 @@
+"""Tells a bisection's answer to the webhooks that heard of its findings."""
+
+from dataclasses import replace
+
+from watchd.alerts.announcing import wants
+from watchd.host.control import now
+from watchd.judge.findings.following import silencing
+from watchd.records.alerts import Finding, Notice
+from watchd.records.bisections import Bisection, BisectRequest, Target
+from watchd.report.bisections import follow_up_message
+from watchd.store import alerts
+from watchd.store.alerts import new_delivery
+from watchd.store.database import Store
+from watchd.store.spool import Entry
+
+
+def standing(store: Store, order: BisectRequest) -> list[Finding]:
+    """The order's findings that are still open, and neither muted nor acknowledged."""
+    findings, silences = alerts.findings(store), alerts.silences(store)
+    return [one for one in findings if one.id in order.findings and not silencing(one, silences, now())]
+
+
+def follow_up(store: Store, entry: Entry, order: BisectRequest, bisection: Bisection) -> None:
+    project, findings, run = store.project, standing(store, order), order.run or ""
+    for webhook in project.settings.webhook:
+        heard = [one for one in findings if wants(webhook, Notice(run, one.id, "new", one.symptom))]
+        if heard and (told := _about(bisection, heard)):
+            body = follow_up_message(webhook.kind, told, run, heard[0].machine, heard, project.settings.site.commit_url)
+            alerts.add_delivery(entry, new_delivery(run, webhook.label, project.secrets.redact(body)))
+
+
+def _about(bisection: Bisection, findings: list[Finding]) -> Bisection | None:
+    """Without the cells that this webhook must not hear of."""
+    known = {(finding.symptom.cell.id, finding.symptom.kind) for finding in findings}
+
+    def kept(targets: tuple[Target, ...]) -> tuple[Target, ...]:
+        return tuple(target for target in targets if (target.cell.id, target.kind) in known)
+
+    answers = tuple(replace(one, targets=kept(one.targets)) for one in bisection.answers if kept(one.targets))
+    if bisection.answers and not answers:
+        return None
+    outcome = answers[0].outcome if answers and bisection.outcome != "stopped" else bisection.outcome
+    return replace(bisection, outcome=outcome, answers=answers, left=kept(bisection.left))

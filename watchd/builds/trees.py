@@ -1,0 +1,35 @@
+"""Lays a frozen source out as files."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from watchd.config.project import Project
+from watchd.errors import Failure
+from watchd.records.builds import SourceFile
+
+
+def unpack(project: Project, files: Sequence[SourceFile], data: Iterable[str], tree: Path) -> None:
+    tree.mkdir(parents=True)
+    links = {file.path: file.link for file in files if file.link} | {path: str(project.root / path) for path in data}
+    for file in files:
+        if file.digest:
+            path = _inside(tree, file.path)
+            shutil.copyfile(project.blobs / file.digest, path)
+            path.chmod(0o755 if file.executable else 0o644)
+    for name, target in links.items():
+        _inside(tree, name).symlink_to(target)
+    # One time for all, or make would see generated files that are checked in as older than their sources.
+    moment = tree.stat().st_mtime
+    for file in files:
+        if file.digest:
+            os.utime(tree / file.path, (moment, moment))
+
+
+def _inside(tree: Path, name: str) -> Path:
+    path = tree / name
+    if not path.parent.resolve().is_relative_to(tree.resolve()) or path.name == "..":
+        raise Failure(f"the source lists {name}, which lies outside it")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,0 +1,1 @@
+"""A project: its folder, its settings, and the secrets that they name."""

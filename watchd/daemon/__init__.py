@@ -1,0 +1,1 @@
+"""The daemon, and what `watchd status` says of it."""

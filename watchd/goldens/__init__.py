@@ -1,0 +1,1 @@
+"""Moves goldens: promote, roll back, retire, rename, export and import."""

@@ -1,0 +1,35 @@
+"""The goldens that a run earns by itself: first ones, and those that the ratchet moves."""
+
+import secrets
+from typing import Literal
+
+from watchd.host.control import now
+from watchd.judge.findings.following import outlook_from
+from watchd.judge.findings.symptoms import earns_promotion
+from watchd.records.builds import Golden
+from watchd.records.results import Result, Run, StudyReport
+from watchd.store import alerts
+from watchd.store.database import Store
+
+
+def earned_goldens(store: Store, run: Run, report: StudyReport, goldens: dict[str, Golden]) -> list[Golden]:
+    project, outlook, earned = store.project, outlook_from(report), []
+    symptoms = (finding.symptom for finding in alerts.findings(store, run.machine.name))
+    still_wrong = {one.cell.id for one in symptoms if one.kind == "wrong" and outlook(one) == "unseen"}
+    for result in report.results:
+        if result.status != "ok" or result.capture is None or result.cell.id in still_wrong:
+            continue
+        current = goldens.get(result.cell.id)
+        if current is None and result.golden is None:
+            earned.append(golden_from(run, result, "watchd", "first run", "new", run.id))
+        elif project.settings.measure.ratchet and current and current.id == result.golden and earns_promotion(result):
+            earned.append(golden_from(run, result, "watchd", "faster, with the same bits", "ratchet", run.id))
+    return earned
+
+
+def golden_from(
+    run: Run, result: Result, who: str, reason: str, action: Literal["new", "promote", "ratchet"], batch: str
+) -> Golden:
+    assert run.build and result.capture
+    name = secrets.token_hex(8)
+    return Golden(name, result.cell, run.build, run.machine, result.capture, now(), run.id, who, reason, action, batch)

@@ -1,0 +1,187 @@
+"""Names what makes this machine noisy, and what it lacks. It only reads."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from watchd.config.machines import MachineConfig
+from watchd.config.project import Project
+from watchd.config.settings import EnvironmentSettings
+from watchd.errors import BadInput
+from watchd.files import lock_holder
+from watchd.host.addresses import fixed_addresses
+from watchd.host.environment import usable_cores
+from watchd.host.gpu import Gpu, find_gpu
+from watchd.host.interpreters import interpreter
+
+SAMPLE_SECONDS = 0.5
+_CPU = "sys/devices/system/cpu"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    state: Literal["ok", "noisy", "missing"]
+    observed: str
+    advice: str | None = None
+    machine: str | None = None  # where the project has several
+
+
+def examine(project: Project | None, machine: MachineConfig | None) -> Iterator[Diagnosis]:
+    """The machine can be looked at before there is a project."""
+    yield from load_now()
+    yield from settings_of_the_machine()
+    yield from the_gpu(find_gpu(machine.device if machine else 0))
+    yield from frameworks(project, machine)
+    yield from tools(project.state if project else Path())
+    if project and machine and (holder := lock_holder(machine.lock_path(project.root))):
+        yield Diagnosis("machine lock", "ok", f"held by {holder}")
+
+
+def _read(root: Path, name: str) -> str:
+    try:
+        return (root / name).read_text().strip()
+    except OSError:
+        return ""
+
+
+def settings_of_the_machine(root: Path = Path("/")) -> Iterator[Diagnosis]:
+    yield _addresses()
+    if governor := _read(root, f"{_CPU}/cpu0/cpufreq/scaling_governor"):
+        advice = (
+            None
+            if governor == "performance"
+            else "clocks follow the load; `cpupower frequency-set -g performance` holds them"
+        )
+        yield Diagnosis("CPU governor", "noisy" if advice else "ok", governor, advice)
+    if _read(root, f"{_CPU}/intel_pstate/no_turbo") == "0" or _read(root, f"{_CPU}/cpufreq/boost") == "1":
+        yield Diagnosis("turbo", "noisy", "on", "clocks follow the temperature; pairing cancels most of it")
+    if _read(root, f"{_CPU}/smt/active") == "1":
+        yield Diagnosis("SMT", "noisy", "on", "work on a sibling thread slows a trial; keep the machine idle")
+    if " hypervisor" in _read(root, "proc/cpuinfo"):
+        yield Diagnosis(
+            "virtual machine",
+            "noisy",
+            "yes",
+            "other guests share its caches and memory; `watchd calibrate` shows the cost",
+        )
+    quota, _, period = _read(root, "sys/fs/cgroup/cpu.max").partition(" ")
+    if quota.isdigit() and period.isdigit() and int(quota) < int(period) * usable_cores():
+        yield Diagnosis(
+            "CPU quota",
+            "noisy",
+            f"{int(quota) / int(period):g} cores",
+            "work past the quota is paused; give the container whole cores",
+        )
+
+
+def _addresses() -> Diagnosis:
+    with fixed_addresses() as granted:
+        advice = (
+            "each process runs at a speed of its own, so verdicts take more rounds; allow the personality system call"
+        )
+        return (
+            Diagnosis("address layout", "ok", "the same for both sides")
+            if granted
+            else Diagnosis("address layout", "noisy", "random", advice)
+        )
+
+
+def load_now() -> Iterator[Diagnosis]:
+    others = [process for process in psutil.process_iter(["name"]) if process.pid != os.getpid()]
+    _shares(others)
+    swapped = psutil.swap_memory().sout
+    times = psutil.cpu_times_percent(SAMPLE_SECONDS)
+    busy = sorted(((share, name) for share, name in _shares(others) if share >= 10), reverse=True)
+    if busy or times.idle < 90:
+        names = ", ".join(f"{name} at {share:.0f}%" for share, name in busy[:3])
+        yield Diagnosis(
+            "load",
+            "noisy",
+            names or f"{100 - times.idle:.0f}% busy",
+            "verdicts hold, but take more rounds; measure when it is idle",
+        )
+    else:
+        yield Diagnosis("load", "ok", f"idle, {usable_cores()} cores")
+    if (steal := getattr(times, "steal", 0)) >= 1:
+        yield Diagnosis("stolen time", "noisy", f"{steal:.0f}%", "the host is overbooked; use a dedicated instance")
+    if psutil.swap_memory().sout > swapped:
+        yield Diagnosis(
+            "swap", "noisy", "in use now", "both sides must fit in memory; free some, or set Study(apart=True)"
+        )
+    if (battery := psutil.sensors_battery()) and not battery.power_plugged:
+        yield Diagnosis("power", "noisy", "on battery", "clocks drop to save power; plug it in")
+
+
+def _shares(processes: list[psutil.Process]) -> list[tuple[float, str]]:
+    shares = []
+    for process in processes:
+        try:
+            shares.append((process.cpu_percent(), f"{process.info['name']} (pid {process.pid})"))
+        except psutil.Error:
+            continue
+    return shares
+
+
+def the_gpu(gpu: Gpu | None) -> Iterator[Diagnosis]:
+    if gpu is None:
+        yield Diagnosis("GPU", "missing", "no NVIDIA GPU", 'studies that need "cuda" are skipped')
+        return
+    reading = gpu.reading(0)
+    yield Diagnosis("GPU", "ok", f"{gpu.name}, driver {gpu.driver}, {reading.sm_mhz} MHz, {reading.celsius} °C")
+    if reading.throttled:
+        yield Diagnosis(
+            "GPU throttling",
+            "noisy",
+            reading.throttled,
+            "such rounds are discarded; check the card's cooling and power",
+        )
+    if reading.others or gpu.busy():
+        yield Diagnosis(
+            "GPU load",
+            "noisy",
+            f"{reading.others} other process(es)",
+            "runs wait while it is busy; measure.device picks another",
+        )
+
+
+def frameworks(project: Project | None, machine: MachineConfig | None) -> Iterator[Diagnosis]:
+    """Where the studies will run."""
+    settings = machine.environment if machine else EnvironmentSettings()
+    try:
+        python = interpreter(project.root if project else Path(), settings.python)
+    except BadInput as error:
+        yield Diagnosis("interpreter", "missing", str(error))
+        return
+    if settings.requirements:
+        yield Diagnosis("environment", "ok", f"Python {python.version} with {settings.requirements}, for each build")
+        return
+    # watchd is sent to another machine, not installed there, so it has no extras there.
+    named = settings.python or (python.path if machine and machine.bundled else None)
+    for package in ("torch", "triton", "jax", "mlx"):
+        if package in python.packages:
+            yield Diagnosis(package, "ok", python.packages[package])
+        else:
+            remedy = f"it for {named}" if named else f'watchd\'s "{package}" extra'
+            yield Diagnosis(package, "missing", "not installed", f"its studies are skipped; install {remedy}")
+
+
+def tools(folder: Path) -> Iterator[Diagnosis]:
+    for program, use in (
+        ("git", "only plain folders can be watched"),
+        ("cc", "[build] commands can't compile C, and Triton can't launch on a GPU"),
+    ):
+        path = shutil.which(program)
+        yield Diagnosis(program, "ok" if path else "missing", path or "not on PATH", None if path else use)
+    free = shutil.disk_usage(folder).free / 2**30
+    yield Diagnosis(
+        "disk",
+        "ok" if free >= 1 else "missing",
+        f"{free:.1f} GiB free",
+        None if free >= 1 else "make room, or run `watchd prune`",
+    )

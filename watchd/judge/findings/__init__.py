@@ -1,0 +1,1 @@
+"""What a run found wrong, followed from run to run."""

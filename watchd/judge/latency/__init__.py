@@ -1,0 +1,1 @@
+"""Verdicts on times and figures, and the statistics behind them."""

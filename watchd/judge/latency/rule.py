@@ -1,0 +1,102 @@
+"""The deciding rule: what one series of rounds says, and whether it needs more."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from watchd.judge.latency.stats import Estimate, critical_t, estimate, fewest_rounds, t_quantile, tamed
+
+# One run in this many may raise a suspect on unchanged code; confirmation then throws most of those out.
+ODDS = 100
+CONFIRMING_ROUNDS = 3
+SAME_ROUNDS = 5
+SAME_LEVEL = 0.99
+REACH = 4  # thresholds: a round this close to the others is never taken for a wild one
+
+State = Literal["open", "leaning", "suspect", "moved", "same"]
+
+
+@dataclass(frozen=True)
+class Band:
+    """The threshold, below and above zero, in the series' own units."""
+
+    below: float
+    above: float
+    higher_is_better: bool = False
+
+    def holds(self, low: float, high: float, times: float = 1.0) -> bool:
+        return times * self.below <= low and high <= times * self.above
+
+
+@dataclass(frozen=True)
+class Decision:
+    state: State
+    estimate: Estimate | None = None
+
+
+def ratio_band(threshold: float) -> Band:
+    return Band(math.log1p(-min(threshold, 0.9)), math.log1p(threshold))
+
+
+def decide(screening: Sequence[float], confirming: Sequence[float], band: Band, bar: float) -> Decision:
+    """`confirming` holds the rounds that were run alone, from fresh copies, after `screening` raised a suspect."""
+    if len(screening) < 2:
+        return Decision("open")
+    rounds = [*screening, *confirming]
+    found = estimate(tamed(rounds, REACH * band.above))
+    if not confirming:
+        state = _screen(found, band, bar)
+        return Decision("open" if state == "same" and _lopsided(rounds, band) else state, found)
+    if len(confirming) < CONFIRMING_ROUNDS:
+        return Decision("suspect", found)
+    fresh = estimate(tamed(confirming, REACH * band.above))
+    if fresh.centre * math.copysign(1, median(screening)) < abs(median(screening)) / 2:
+        # What screening saw came from a neighbouring cell, a slow start or that copy of the build: forget it.
+        state = _screen(fresh, band, ODDS)
+        return Decision("moved" if state == "suspect" else "same" if state == "same" else "suspect", fresh)
+    if _passes(found, band) and _agrees(fresh, found, band):
+        return Decision("moved", found)
+    return Decision("same" if _is_same(found, band) else "suspect", found)
+
+
+def _lopsided(rounds: Sequence[float], band: Band) -> bool:
+    """Wild rounds that keep to the bad side may be a bad mode of some of the candidate's processes."""
+    excess = sum((value > REACH * band.above) - (value < REACH * band.below) for value in rounds)
+    excess *= -1 if band.higher_is_better else 1
+    return excess >= (1 if len(rounds) < 2 * SAME_ROUNDS else max(2, len(rounds) / 8))
+
+
+def _screen(found: Estimate, band: Band, bar: float) -> State:
+    if _passes(found, band):
+        return "suspect" if abs(found.t) > critical_t(found.count, bar) else "leaning"
+    return "same" if _is_same(found, band) else "open"
+
+
+def _passes(found: Estimate, band: Band) -> bool:
+    low, high = found.interval()
+    return not band.holds(found.centre, found.centre) and (low > 0 or high < 0)
+
+
+def _agrees(fresh: Estimate, found: Estimate, band: Band) -> bool:
+    one_way = math.copysign(1, found.centre) * fresh.t > t_quantile(fresh.count - 1, 0.9)
+    return one_way and not band.holds(fresh.centre, fresh.centre)
+
+
+def _is_same(found: Estimate, band: Band) -> bool:
+    within = band.holds(found.centre, found.centre) and band.holds(*found.interval(SAME_LEVEL), times=2)
+    return found.count >= SAME_ROUNDS and within
+
+
+def rounds_for_a_finding(bar: float) -> int:
+    return fewest_rounds(bar) + CONFIRMING_ROUNDS
+
+
+def detectable(noise: float, rounds: int, bar: float) -> float | None:
+    """The log ratio that so many rounds of this noise catch four times in five; None if they are too few for any."""
+    if rounds < rounds_for_a_finding(bar):
+        return None
+    n = rounds - CONFIRMING_ROUNDS
+    t = critical_t(n, bar)
+    return (t + 0.84 * math.sqrt(1 + t * t / (2 * n))) * noise / math.sqrt(n)

@@ -1,0 +1,65 @@
+"""From a round's raw trials to one observation for each series: the median, the mean and each figure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from watchd.judge.latency.stats import median_error, midmean, midmean_error
+from watchd.records.evidence import Round, Side
+
+TICK = 1e-12  # stands in for a time that the clock read as zero
+
+
+@dataclass(frozen=True)
+class Observation:
+    golden: float | None
+    candidate: float | None
+    confirming: bool = False
+    ratio: float | None = None  # the log ratio, where pairing gives a better one than the two values do
+    error: float | None = None  # its standard error within the round
+
+
+Series = dict[str, list[Observation]]
+
+
+def observe(played: Round) -> dict[str, Observation]:
+    if played.discarded:
+        return {}
+    ours, theirs = played.candidate, played.golden
+    values = {"median": median(ours.trials), "mean": fmean(ours.trials), **ours.figures}
+    if theirs is None:
+        return {name: Observation(None, value) for name, value in values.items()}
+    golden = {"median": median(theirs.trials), "mean": fmean(theirs.trials), **theirs.figures}
+    if theirs.most_memory and (values.get("peak_memory") or 0) > theirs.most_memory:
+        golden.setdefault("peak_memory", theirs.most_memory)  # so a rise is understated, and not missed
+    seen = {name: Observation(golden.get(name), value, name in played.confirms) for name, value in values.items()}
+    seen["median"] = Observation(
+        golden["median"], values["median"], "median" in played.confirms, *_ratio(played, theirs)
+    )
+    return seen
+
+
+def series_of(rounds: Sequence[Round]) -> Series:
+    series: Series = {}
+    for played in rounds:
+        extend(series, played)
+    return series
+
+
+def extend(series: Series, played: Round) -> None:
+    for name, observation in observe(played).items():
+        series.setdefault(name, []).append(observation)
+
+
+def _ratio(played: Round, golden: Side) -> tuple[float, float | None]:
+    """A round's log ratio and its standard error, from neighbouring trials of the two sides."""
+    pairs = zip(golden.trials, played.candidate.trials, strict=True)
+    logs = [math.log(max(ours, TICK) / max(theirs, TICK)) for theirs, ours in pairs]
+    if not played.device or len(logs) % 2:  # interruptions spoil single trials, and at times most blocks
+        return median(logs), median_error(logs) if len(logs) >= 8 else None
+    # A device's trials are steady, and its placements are not: each of those counts once.
+    blocks = [(first + second) / 2 for first, second in zip(logs[::2], logs[1::2], strict=True)]
+    each = len(blocks) // played.placements
+    parts = blocks if played.placements == 1 else [midmean(blocks[i : i + each]) for i in range(0, len(blocks), each)]
+    return midmean(parts), midmean_error(parts) if len(parts) >= 4 else None

@@ -1,0 +1,264 @@
+"""Verdicts on a cell's time and on its figures, and whether it needs more rounds."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Literal
+
+import numpy as np
+
+from watchd.judge.latency.rule import (
+    ODDS,
+    SAME_ROUNDS,
+    Band,
+    Decision,
+    decide,
+    detectable,
+    ratio_band,
+    rounds_for_a_finding,
+)
+from watchd.judge.latency.series import TICK, Observation, Series
+from watchd.judge.latency.stats import estimate
+from watchd.records.evidence import FigureSpec, Round, Rules
+from watchd.records.results import Figure, Latency, Spread
+
+NEW_ROUNDS = 5
+# Before `same`, a cell gets up to so many rounds to rule out a rise of its mean by so many thresholds.
+MEAN_ROUNDS, MEAN_SLACK = 20, 5
+FIGURE_SPECS = {
+    "stage": FigureSpec("s", threshold=0.05, floor=1e-6),
+    "first_call": FigureSpec("s", threshold=0.25, floor=0.05),
+    "first_in_process": FigureSpec("s", threshold=0.25, floor=0.05),
+    "peak_memory": FigureSpec("B", threshold=0.10, floor=2 << 20),
+    "launches": FigureSpec("", threshold=0.0),
+    "metric": FigureSpec("", threshold=0.05),
+}
+# Figures share one error budget among them, so that they add little to the run's false alarms.
+FIGURES_SHARE = 10
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What one cell is held to."""
+
+    threshold: float
+    family: int  # the cells that share the run's error rate
+    overrides: Mapping[str, float]
+    metrics: Mapping[str, FigureSpec]
+
+    def bar(self, name: str) -> float:
+        return ODDS * self.family * (1 if name == "median" else FIGURES_SHARE)
+
+    def spec(self, name: str) -> FigureSpec:
+        if name in ("median", "mean"):
+            return FigureSpec("s", threshold=self.overrides.get(name, self.threshold))
+        group = "metric" if name in self.metrics else name.partition(":")[0]
+        spec = self.metrics.get(name) or FIGURE_SPECS[group]
+        own = spec.threshold if group == "metric" else None
+        choices = (self.overrides.get(name), own, self.overrides.get(group), FIGURE_SPECS[group].threshold)
+        return replace(spec, threshold=next(choice for choice in choices if choice is not None))
+
+
+def standard_for(rules: Rules, threshold: float, thresholds: Mapping[str, float], family: int) -> Standard:
+    return Standard(threshold, family, {**thresholds, **rules.thresholds}, rules.metrics)
+
+
+@dataclass(frozen=True)
+class SeriesDecision:
+    """A decision on one series, and the way from its units to a relative change."""
+
+    decision: Decision
+    golden: float | None
+    logarithmic: bool = True
+
+    def changes(self) -> tuple[float | None, float | None, float | None]:
+        found = self.decision.estimate
+        if found is None or not self.golden:
+            return None, None, None
+        values = (found.centre, *found.interval())
+        change, low, high = (_expm1(x) if self.logarithmic else x / abs(self.golden) for x in values)
+        return change, low, high
+
+
+def read(name: str, series: Series, standard: Standard) -> SeriesDecision:
+    pairs = [(seen.golden, seen.candidate, seen) for seen in series.get(name, ())]
+    usable = [(golden, ours, seen) for golden, ours, seen in pairs if golden is not None and ours is not None]
+    if not usable:
+        return SeriesDecision(Decision("open"), None)
+    spec, level = standard.spec(name), median(golden for golden, _, _ in usable)
+    floor = spec.floor
+    if name.startswith("stage:"):  # a stage counts once it can move the whole call
+        floor = max(floor, standard.threshold / 2 * (series["median"][0].golden or 0))
+    least = max((spec.threshold or 0) * abs(level), floor)
+    logarithmic = name == "median" or all(golden > 0 and ours > 0 for golden, ours, _ in usable)
+    band = ratio_band(least / max(level, TICK)) if logarithmic else Band(-least, least)
+    band = replace(band, higher_is_better=spec.better == "higher")
+    values: dict[bool, list[float]] = {False: [], True: []}
+    for golden, ours, seen in usable:
+        value = seen.ratio if seen.ratio is not None else math.log(ours / golden) if logarithmic else ours - golden
+        values[seen.confirming].append(value)
+    return SeriesDecision(decide(values[False], values[True], band, standard.bar(name)), level, logarithmic)
+
+
+def next_step(series: Series, standard: Standard) -> tuple[str, ...] | None:
+    """None if the cell is decided. Otherwise the suspect series to confirm, or none, to go on screening."""
+    if "median" not in series:
+        return ()
+    if series["median"][0].golden is None:
+        return () if len(series["median"]) < NEW_ROUNDS else None
+    judged = [name for name in series if standard.spec(name).better]
+    decisions = {name: read(name, series, standard).decision for name in judged}
+    main, mean = decisions["median"], decisions["mean"]
+    if main.state == "moved" and main.estimate and (main.estimate.centre > 0 or not _rises(mean, standard)):
+        del decisions["mean"]
+    if suspects := tuple(name for name, decision in decisions.items() if decision.state == "suspect"):
+        return suspects
+    if any(decision.state == "leaning" for decision in decisions.values()):
+        return ()
+    if mean.state == "moved" and _rises(mean, standard):
+        return None
+    if main.state == "open" or len(series["median"]) < SAME_ROUNDS:
+        return ()
+    doubtful = _rises(mean, standard) or (_could_hide(mean, standard) and len(series["mean"]) < MEAN_ROUNDS)
+    return () if main.state == "same" and mean.state == "open" and doubtful else None
+
+
+def _could_hide(mean: Decision, standard: Standard) -> bool:
+    return mean.estimate is None or mean.estimate.interval(0.9)[1] > MEAN_SLACK * standard.threshold
+
+
+def _rises(mean: Decision, standard: Standard) -> bool:
+    """A hint that rare calls got slower. The mean is too noisy to be asked for a `same` of its own."""
+    return mean.estimate is not None and mean.estimate.t > 1.5 and mean.estimate.centre > standard.threshold
+
+
+def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -> Latency:
+    seen = series.get("median", [])
+    discarded = [played.discarded for played in rounds if played.discarded]
+    why = f"{len(discarded)} of {len(rounds)} rounds were discarded: {discarded[-1]}" if discarded else None
+    threshold = standard.spec("median").threshold or standard.threshold
+    latency = Latency(
+        "inconclusive", None, None, None, _middle(seen), len(seen), threshold, spread=spread(rounds), reason=why
+    )
+    if rounds and rounds[0].golden is None:
+        return replace(latency, verdict="new")
+    main, mean = read("median", series, standard), read("mean", series, standard)
+    chosen, verdict = main, _direction(main.decision)
+    if verdict != "slower" and _direction(mean.decision) == "slower":
+        chosen, verdict = main if _leans_slower(main.decision) else mean, "slower"
+    elif (
+        verdict in ("same", "faster")
+        and mean.decision.state in ("leaning", "suspect")
+        and _rises(mean.decision, standard)
+    ):
+        chosen, verdict = mean, "inconclusive"
+    latency = replace(latency, mean=mean.changes())
+    change, low, high = chosen.changes()
+    latency = replace(latency, verdict=verdict, change=change, low=low, high=high, golden_seconds=main.golden)
+    if (found := chosen.decision.estimate) is None:
+        return latency
+    name: Literal["median", "mean"] = "median" if chosen is main else "mean"
+    smallest = detectable(found.noise, len(seen), standard.bar(name))
+    if verdict == "inconclusive" and why is None and smallest is None:
+        why = f"the budget allowed {len(seen)} rounds, and a finding needs {rounds_for_a_finding(standard.bar(name))}"
+    catchable = max(_expm1(smallest), threshold) if smallest is not None and smallest < math.log(2) else None
+    if verdict == "inconclusive" and why is None and catchable is None:
+        why = "the budget ran out while its rounds were too few, or too noisy, to be sure of even a doubling"
+    return replace(latency, statistic=name, noise=found.noise, detectable=catchable, reason=why)
+
+
+def _leans_slower(decision: Decision) -> bool:
+    return decision.state in ("leaning", "suspect") and decision.estimate is not None and decision.estimate.centre > 0
+
+
+def _direction(decision: Decision) -> Literal["slower", "faster", "same", "inconclusive"]:
+    if decision.state == "moved" and decision.estimate:
+        return "slower" if decision.estimate.centre > 0 else "faster"
+    return "same" if decision.state == "same" else "inconclusive"
+
+
+def judge_figures(series: Series, standard: Standard) -> list[Figure]:
+    figures = []
+    for name, seen in series.items():
+        if name in ("median", "mean"):
+            continue
+        reading = read(name, series, standard)
+        figure = _figure(name, standard.spec(name), _middle(seen), reading.golden, _direction(reading.decision))
+        goldens = [one.golden for one in seen if one.golden is not None]
+        lost = sum(one.candidate is None for one in seen)
+        if len(goldens) == len(seen) and lost >= 2:
+            figure = _figure(name, standard.spec(name), None, median(goldens), "same")
+        elif figure.verdict not in ("new", "unjudged"):
+            change, low, high = reading.changes()
+            leaning = reading.decision.state in ("leaning", "suspect")
+            figure = replace(figure, change=change, low=low, high=high, leaning=leaning)
+        figures.append(figure)
+    return figures
+
+
+def judge_counts(
+    ours: Mapping[str, float | None], theirs: Mapping[str, float | None], standard: Standard
+) -> list[Figure]:
+    """Figures seen once on each side. Only those that repeat by nature can be judged so."""
+    figures = []
+    for name, value in ours.items():
+        spec, golden = standard.spec(name), theirs.get(name)
+        if name != "launches" and spec.kind == "measured":
+            spec = replace(spec, better=None)
+        moved = 0.0 if value is None or golden is None else value - golden
+        passes = abs(moved) > (spec.threshold or 0) * abs(golden or 0)
+        figure = _figure(name, spec, value, golden, "same" if not passes else "slower" if moved > 0 else "faster")
+        figures.append(replace(figure, change=moved / abs(golden)) if golden and value is not None else figure)
+    return figures
+
+
+def _figure(
+    name: str,
+    spec: FigureSpec,
+    value: float | None,
+    golden: float | None,
+    way: Literal["slower", "faster", "same", "inconclusive"],
+) -> Figure:
+    figure = Figure(name, spec.unit, spec.kind, value, golden, threshold=spec.threshold)
+    if spec.better is None:
+        return replace(figure, verdict="unjudged", threshold=None)
+    if golden is None:
+        return figure
+    if value is None:
+        return replace(figure, verdict="worse", reason="not a number")
+    if way in ("same", "inconclusive") or (spec.unit == "s" and spec.better == "lower"):
+        return replace(figure, verdict=way, reason="from zero" if golden == 0 and value != 0 else None)
+    worse = (way == "slower") == (spec.better == "lower")
+    return replace(figure, verdict="worse" if worse else "better", reason="from zero" if golden == 0 else None)
+
+
+def speedup(rounds: Sequence[Round]) -> tuple[float | None, float | None, float | None]:
+    """The reference's time over the variant's, from the rounds in which both took turns in one process."""
+    usable = [(played.reference, median(played.candidate.trials)) for played in rounds if not played.discarded]
+    logs = [math.log(reference / max(ours, TICK)) for reference, ours in usable if reference]
+    if len(logs) < 2:
+        return (math.exp(logs[0]) if logs else None), None, None
+    found = estimate(logs)
+    centre, low, high = (1 + _expm1(value) for value in (found.centre, *found.interval()))
+    return centre, low, high
+
+
+def spread(rounds: Sequence[Round]) -> Spread | None:
+    kept = [played for played in rounds if not played.discarded]
+    singles = [time for played in kept for time in played.candidate.singles]
+    times = singles or [time for played in kept for time in played.candidate.trials]
+    if not times:
+        return None
+    low, middle, p90, p99, high = map(float, np.quantile(times, [0, 0.5, 0.9, 0.99, 1]))
+    single = bool(singles) or all(played.calls == 1 for played in kept)
+    return Spread(middle, p90, p99, low, high, "calls" if single else "batches", len(times))
+
+
+def _middle(seen: Sequence[Observation]) -> float | None:
+    values = [one.candidate for one in seen if one.candidate is not None]
+    return median(values) if values else None
+
+
+def _expm1(value: float) -> float:
+    return math.expm1(min(value, 50))

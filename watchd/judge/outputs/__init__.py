@@ -1,0 +1,1 @@
+"""Verdicts on bits, and how two outputs or inputs differ."""

@@ -1,0 +1,1 @@
+"""Steps in history, and which of them are news."""

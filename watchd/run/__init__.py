@@ -1,0 +1,1 @@
+"""A run from its request to its alert, and `compare`, which stores nothing."""

@@ -1,0 +1,100 @@
+"""Work on builds that stores nothing: `list`, `compare` and `calibrate`."""
+
+from dataclasses import replace
+
+from watchd.builds.sources import freeze, freeze_edits, studies_of
+from watchd.config.project import Project
+from watchd.errors import BadInput, Failure, Stopped
+from watchd.host.context import RunContext, borrowed_context
+from watchd.host.control import Control, now
+from watchd.measure import choosing
+from watchd.records.builds import Machine, Source
+from watchd.records.evidence import Description, Trouble
+from watchd.records.requests import Options, Workload
+from watchd.records.results import Run, RunReport, StudyReport
+from watchd.remote.dispatch import answers_to
+from watchd.remote.protocol import Describe, Described, Measure, Measured, Opened
+from watchd.report.headline import tally
+from watchd.store.database import open_store
+from watchd.store.goldens import current_goldens
+from watchd.upkeep.caches import tidy_caches
+
+
+def list_studies(
+    project: Project, machine: str | None, control: Control, studies: tuple[str, ...]
+) -> dict[str, Description | Trouble]:
+    with borrowed_context(project, project.machine(machine), control, "`watchd list`") as context:
+        source, _ = freeze(context)
+        chosen = _studies(context, source, studies)
+        (found,) = answers_to(context, Describe(source, chosen))
+        assert isinstance(found, Described)
+        _tidy(project)
+        return {study: (found.studies | found.troubles)[study] for study in chosen}
+
+
+def _studies(context: RunContext, source: Source, asked: tuple[str, ...]) -> tuple[str, ...]:
+    """Those asked for by name, and those of the rest that the machine takes."""
+    project = context.project
+    for line in choosing.never_run(project, source):
+        context.say(line)
+    found = choosing.studies_matching(project, source, asked)
+    if not set(asked) & set(found):
+        choosing.refuse_untaken([context.machine], found)
+    return tuple(study for study in found if study in asked or context.machine.takes([study]))
+
+
+def compare(
+    project: Project, machine: str | None, control: Control, options: Options, first: str, second: str | None
+) -> RunReport:
+    with borrowed_context(project, project.machine(machine), control, "`watchd compare`") as context:
+        rival, _ = freeze(context, first)
+        candidate = freeze(context, second)[0] if second else freeze_edits(context)
+        only_strays = candidate.strays and not candidate.dirty and candidate.commit == rival.commit
+        if candidate.digest == rival.digest or only_strays:
+            context.say(f"both sides are one source: {candidate.label} has the same code as {first}")
+        return _pair(context, options, "compare", candidate, rival)
+
+
+def calibrate(project: Project, machine: str | None, control: Control, options: Options) -> RunReport:
+    """Pairs the watched build with itself, and spends the whole budget on it."""
+    with borrowed_context(project, project.machine(machine), control, "`watchd calibrate`") as context:
+        source, _ = freeze(context)
+        return _pair(context, options, "calibrate", source, source)
+
+
+def _pair(context: RunContext, options: Options, origin: str, candidate: Source, rival: Source) -> RunReport:
+    project = context.project
+    studies = _studies(context, candidate, options.selection.studies)
+    choosing.refuse_idle(project, candidate, options.selection.studies)
+    workload = choosing.narrowed(
+        project, Workload(options, studies, candidate, rival=rival, exhaust=origin == "calibrate")
+    )
+    if entry := context.machine.entry:  # or the rival's studies for other machines would count as dropped
+        others = {study for study in studies_of(project.blobs, rival) if not entry.takes([study])}
+        workload = replace(workload, unnamed=workload.unnamed | others.difference(studies))
+    machine, remote = Machine(context.machine.name, {}, {}), not context.machine.measures_here
+    run = Run(context.logs.name, now(), machine, options.profile, origin, "finished", remote=remote)
+    reports: list[StudyReport] = []
+    try:
+        for answer in answers_to(context, Measure(workload)):
+            if isinstance(answer, Opened):
+                run = replace(run, machine=answer.machine, build=answer.build)
+            elif isinstance(answer, Measured):
+                reports.append(answer.report)
+                context.say(f"{answer.report.study}: {tally(answer.report.results)}")
+    except Stopped:
+        run = replace(run, state="stopped", reason="it was interrupted")
+    except Failure as error:
+        run = replace(run, state="failed", reason=str(error))
+    if not reports and run.state == "finished" and (options.selection.cases or options.selection.variants):
+        raise BadInput("no cell of any study matches --case and --variant; `watchd list` shows the cells")
+    _tidy(project)
+    return RunReport(replace(run, finished=now()), tuple(reports))
+
+
+def _tidy(project: Project) -> None:
+    goldens = []
+    if project.database.exists():
+        with open_store(project) as store:
+            goldens = current_goldens(store)
+    tidy_caches(project, goldens)

@@ -1,1 +1,0 @@
-"""The run pipeline, the queue, the schedule and delivery."""

@@ -1,1 +1,0 @@
-"""Work on other machines: over SSH, or in a Slurm job."""

@@ -1,0 +1,1 @@
+"""Publishes, uploads and serves the static site."""

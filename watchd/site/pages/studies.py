@@ -1,0 +1,141 @@
+"""A study's page: its variants side by side, as each machine last measured them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from watchd.records.builds import spell, spell_case
+from watchd.records.results import Figure, Reference, Result, Run, StudyReport
+from watchd.report import page_paths
+from watchd.site.pages.downloads import result_row, table_files
+from watchd.site.pages.rendering import SPARK_POINTS, File, Site, sparkline
+from watchd.text import phrases
+
+QUIET_CHANGE = 0.1  # a sparkline's height stands for at least this
+
+
+@dataclass(frozen=True)
+class Section:
+    machine: str
+    run: Run  # the newest
+    report: StudyReport
+    results: list[Result]
+    older: dict[str, Run]  # by cell id, where the newest run left the cell out
+    tally: str
+    variants: dict[str, str]  # each with "reference", "advisory" or nothing
+    cases: dict[str, dict[str, Result]]  # by case, then variant
+    sparks: dict[str, Markup]
+    stages: list[str]
+    metrics: list[str]
+    scaling: list[dict[str, Any]]
+
+
+def files(site: Site) -> Iterator[File]:
+    current: dict[str, dict[str, list[tuple[str, Result]]]] = {study: {} for study in site.studies}
+    for machine, own in site.current.items():
+        for run, result in own:
+            current[result.cell.study].setdefault(machine, []).append((run, result))
+    for study, machines in current.items():
+        sections = [_section(site, study, machine, own) for machine, own in machines.items()]
+        findings = [finding for finding in site.findings if finding.symptom.cell.study == study]
+        yield site.render(
+            page_paths.study_page(study),
+            "study.html",
+            study=study,
+            sections=sections,
+            bundles=site.bundles(findings, len(findings)),
+            words={site.word(section.machine, result) for section in sections for result in section.results}
+            | {finding.symptom.kind for finding in findings},
+            stages_of=_stages,
+            fastest=_fastest,
+        )
+        rows = [result_row(site.runs[run], result) for own in machines.values() for run, result in own]
+        yield from table_files(page_paths.study_page(study, "csv"), "results", rows)
+
+
+def _section(site: Site, study: str, machine: str, own: Sequence[tuple[str, Result]]) -> Section:
+    cases: dict[str, dict[str, Result]] = {}
+    for _, result in own:
+        if result.cell.variant is not None:
+            cases.setdefault(spell_case(result.cell.case), {})[result.cell.variant] = result
+    results = [result for _, result in own]
+    changes = site.ledger.columns["change"]
+    figures = dict.fromkeys(figure.name for result in results for figure in result.figures)
+    return Section(
+        machine,
+        site.runs[own[0][0]],
+        site.snapshot.studies[machine, study],
+        results,
+        {result.cell.id: site.runs[run] for run, result in own if run != own[0][0]},
+        site.tally([(machine, result) for result in results]),
+        _roles(results),
+        cases,
+        {
+            r.cell.id: sparkline(changes[site.trends[machine, r.cell.id][-SPARK_POINTS:]].tolist(), QUIET_CHANGE)
+            for r in results
+        },
+        [name for name in figures if name.startswith("stage:")],
+        [name for name in figures if not name.startswith("stage:")],
+        [_point(result) for result in results if result.cell.case and result.cell.variant] if len(cases) > 1 else [],
+    )
+
+
+def _roles(results: Sequence[Result]) -> dict[str, str]:
+    """The reference is the one measured variant that is not compared with it."""
+    compared = {result.cell.variant for result in results if result.reference}
+    alone = {result.cell.variant for result in results if result.status == "ok"} - compared
+    reference = alone if compared and len(alone) == 1 else set()
+    advisory = {result.cell.variant for result in results if result.advisory}
+    return {
+        variant: "reference" if variant in reference else "advisory" * (variant in advisory)
+        for result in results
+        if (variant := result.cell.variant) is not None
+    }
+
+
+def _point(result: Result) -> dict[str, Any]:
+    """A cell in the scaling chart, with each of its measures as (value, unit)."""
+    measures: dict[str, tuple[float | None, str]] = {
+        "time": (result.latency.seconds if result.latency else None, "s"),
+        "speed-up": (result.reference.speedup if result.reference else None, "×"),
+        **{f"{kind} a second": (rate, "") for kind, rate in result.rates.items()},
+    }
+    for figure in result.figures:
+        kind = "" if figure.kind == "measured" else f" ({figure.kind})"
+        measures.setdefault(phrases.figure_name(figure.name) + kind, (figure.value, figure.unit))
+    return {
+        "case": {key: phrases.printable(spell(value)) for key, value in (result.cell.case or {}).items()},
+        "variant": phrases.printable(result.cell.variant or "") + " (interpreted)" * result.interpreted,
+        "measures": {name: (float(f"{value:.5g}"), unit) for name, (value, unit) in measures.items() if value},
+    }
+
+
+def _stages(result: Result) -> list[Figure]:
+    return [figure for figure in result.figures if figure.name.startswith("stage:") and figure.value]
+
+
+def _fastest(row: dict[str, Result]) -> str | None:
+    """Only where outputs are right, no interpreter ran, and the lead is more than the intervals allow for.
+
+    An advisory variant, such as a pure read of the weights, need not do the work at all.
+    """
+    fair = [
+        (result.latency.seconds, variant, result.reference)
+        for variant, result in row.items()
+        if result.latency
+        and result.latency.seconds
+        and not (result.interpreted or result.advisory)
+        and not (result.outputs and result.outputs.verdict in ("wrong", "unstable"))
+    ]
+    if len(fair) < 2 or not any(reference and reference.speedup for _, _, reference in fair):
+        return None
+    (_, best, ours), *others = sorted(fair, key=lambda entry: entry[0])
+
+    def bounds(found: Reference | None) -> tuple[float, float]:
+        """The reference itself has no speed-up."""
+        return (found.low or 0, found.high or math.inf) if found and found.speedup else (1, 1)
+
+    return best if all(bounds(ours)[0] > bounds(theirs)[1] for _, _, theirs in others) else None

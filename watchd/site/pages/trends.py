@@ -1,0 +1,169 @@
+"""The pages of cells and of imported series: values over time, with every machine overlaid."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from watchd.judge.causes import changes_between
+from watchd.records.alerts import Finding
+from watchd.records.builds import Golden
+from watchd.records.history import Series, Step
+from watchd.records.results import Result, Run
+from watchd.report import page_paths
+from watchd.report.changes import BASES
+from watchd.site.pages import columns
+from watchd.site.pages.downloads import table_files
+from watchd.site.pages.rendering import File, Site, script, sparkline, version
+from watchd.text import phrases
+
+MOST_CHANGES = 12
+_COLUMNS = ("run", "seconds", "golden_seconds", "change", "low", "high", "word", "status", "latency", "outputs")
+_MOVES = {"new": "first golden", "promote": "promoted", "ratchet": "ratcheted", "import": "imported"}
+
+
+def environment_changes(before: Run | Golden, after: Run) -> list[str]:
+    """Of the machine, the interpreter, the compiler and the packages."""
+
+    def facts(one: Run | Golden) -> dict[str, str]:
+        machine, environment = one.machine, one.build.environment if one.build else None
+        assert environment
+        python = {"python": environment.python}
+        return machine.hardware | machine.system | python | environment.compiler | environment.packages
+
+    old, new = facts(before), facts(after)
+    return [] if old == new else changes_between(old, new)
+
+
+def cell_files(site: Site) -> Iterator[File]:
+    runs = script("RUNS", _runs(site))
+    yield "data/runs.js", runs
+    latest: dict[str, list[tuple[Run, Result]]] = defaultdict(list)
+    for machine in site.snapshot.latest.values():
+        for run, result in machine:
+            latest[result.cell.id].append((site.runs[run], result))
+    moves: dict[tuple[str, str], list[Golden]] = defaultdict(list)
+    for golden in site.ledger.goldens:
+        moves[golden.machine.name, golden.cell.id].append(golden)
+    findings: dict[str, list[Finding]] = defaultdict(list)
+    for finding in site.findings:
+        findings[finding.symptom.cell.id].append(finding)
+    runs_version = version(runs)
+    for key in site.charted:
+        own = latest[key]
+        cell = own[0][1].cell
+        lines = [_line(site, run.machine.name, result, moves[run.machine.name, key]) for run, result in own]
+        data = {"name": phrases.printable(cell.label), "unit": "s", "lines": lines}
+        yield site.render(
+            page_paths.cell_page(key),
+            "cell.html",
+            cell=cell,
+            latest=own,
+            findings=findings[key],
+            data=data,
+            runs=runs_version,
+        )
+
+
+def _runs(site: Site) -> list[dict[str, Any] | None]:
+    """Cells' pages name runs by their place in this list."""
+    found: list[dict[str, Any] | None] = []
+    last: dict[str, Run] = {}
+    for run in site.ledger.runs:
+        if run.side or run.build is None:
+            found.append(None)
+            continue
+        source, before = run.build.source, last.get(run.machine.name)
+        changes = environment_changes(before, run) if before else []
+        more = [f"and {len(changes) - MOST_CHANGES} more"] * (len(changes) > MOST_CHANGES)
+        last[run.machine.name] = run
+        found.append(
+            {
+                "id": run.id,
+                "time": run.started.timestamp(),
+                "machine": run.machine.name,
+                "commit": source.commit,
+                "dirty": source.dirty,
+                "subject": phrases.printable(source.subject or ""),
+                "paged": not run.pruned,
+                "environment": phrases.printable(", ".join(changes[:MOST_CHANGES] + more)),
+            }
+        )
+    return found
+
+
+def _line(site: Site, machine: str, result: Result, moves: Sequence[Golden]) -> dict[str, Any]:
+    steps = site.snapshot.steps.get((machine, result.cell.id), ())
+    return {
+        "machine": machine,
+        "threshold": result.latency and result.latency.threshold,
+        "marks": [
+            *(_move(site, golden) for golden in moves),
+            *(_step(step, "s", result.interpreted) for step in steps),
+        ],
+        **columns.packed(site.ledger.columns, site.trends[machine, result.cell.id], (*_COLUMNS, "interpreted")),
+    }
+
+
+def _mark(kind: str, time: datetime, text: str, commit: str | None) -> dict[str, Any]:
+    return {"kind": kind, "time": time.timestamp(), "text": phrases.printable(text), "commit": commit}
+
+
+def _move(site: Site, golden: Golden) -> dict[str, Any]:
+    text = f"{_MOVES.get(golden.action, 'retired')} by {golden.who}" + f": {golden.reason}" * bool(golden.reason)
+    # What a run did by itself belongs on that run's point.
+    run = site.runs.get(golden.run or "") if golden.action in ("new", "ratchet") else None
+    text = (_MOVES["new"] if golden.action == "new" else text) + f" ({golden.undone})" * bool(golden.undone)
+    return _mark("golden", run.started if run else golden.time, text, golden.build.source.commit)
+
+
+def _step(step: Step, unit: str, interpreted: bool = False) -> dict[str, Any]:
+    size = f"{phrases.step_size(step.change)} {BASES[step.basis]}".rstrip()
+    text = f"{size} ({'worse' if step.worse else 'better'}), "
+    text += f"{phrases.amount(step.before, unit)} → {phrases.amount(step.after, unit)}" + " interpreted" * interpreted
+    return _mark("step", step.time, "; ".join((text, *step.alongside[:MOST_CHANGES])), step.commit)
+
+
+def series_files(site: Site) -> Iterator[File]:
+    alike: dict[tuple[str, str], list[Series]] = defaultdict(list)
+    for series in site.snapshot.series:
+        alike[series.name, series.unit].append(series)
+    listed = []
+    for (name, unit), group in alike.items():
+        steps = {series.id: site.snapshot.steps.get((series.machine, series.id), ()) for series in group}
+        lines = [
+            {
+                "machine": series.machine or "",
+                "marks": [_step(step, unit) for step in steps[series.id]],
+                "time": [time.timestamp() for time in series.times],
+                "value": series.values,
+                "commit": series.commits,
+            }
+            for series in group
+        ]
+        data = script(
+            "TREND", {"name": phrases.printable(name), "unit": unit, "better": group[0].better, "lines": lines}
+        )
+        shared = f"data/series/{version(data)}.js"
+        yield shared, data
+        for series in group:
+            yield site.render(page_paths.series_page(series.id), "series.html", series=series, shared=shared)
+            last = steps[series.id][-1] if steps[series.id] else None
+            spark = sparkline(series.values, 0.1 * abs(series.values[-1]))
+            listed.append((series, spark, last, last and ("worse" if last.worse else "better")))
+    if listed:
+        yield site.render("imported.html", "imported.html", listed=listed)
+        yield from table_files("imported.csv", "series", [_last_point(series) for series in site.snapshot.series])
+
+
+def _last_point(series: Series) -> dict[str, Any]:
+    return {
+        "name": series.name,
+        "machine": series.machine,
+        "time": f"{series.times[-1]:%Y-%m-%dT%H:%M:%SZ}",
+        "commit": series.commits[-1],
+        "value": series.values[-1],
+        "unit": series.unit,
+        "better": series.better,
+        "points": len(series.values),
+    }

@@ -1,0 +1,104 @@
+"""Reads what the site shows out of the store, and has it written. Only runs' pages are kept from site to site."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
+
+from watchd.config.project import Project, cache_home
+from watchd.host.control import now
+from watchd.records.results import Run
+from watchd.records.site import Snapshot
+from watchd.site import attachments
+from watchd.site import settings as site_settings
+from watchd.site.pages import downloads, overview, studies, trends
+from watchd.site.pages.columns import WORDS
+from watchd.site.pages.rendering import Site, shared_files
+from watchd.site.pages.runs import RunPages
+from watchd.site.staging import Manifest, Staging, staging_site
+from watchd.store import alerts, ledger, runs
+from watchd.store.database import Store, open_store
+from watchd.store.goldens import current_goldens
+from watchd.store.series import imported_series
+from watchd.store.steps import known_steps
+from watchd.text.phrases import printable
+
+RUNS_AT_ONCE = 25
+Opener = Callable[[], AbstractContextManager[Store]]
+
+
+def publish(project: Project, again: Collection[str] | None = ()) -> None:
+    """Holds the database only while reading it. The pages of the runs in `again` are not kept; with None, none is."""
+    _publish(project, lambda: open_store(project), again)
+
+
+def publish_all(store: Store) -> None:
+    _publish(store.project, lambda: nullcontext(store), None)
+
+
+def republish(store: Store) -> None:
+    """After anything but a run: a golden has moved, a finding was triaged, or a history was imported."""
+    _publish(store.project, lambda: nullcontext(store), ())
+
+
+def _publish(project: Project, opener: Opener, again: Collection[str] | None) -> None:
+    with staging_site(project) as staging:
+        with opener() as store:
+            manifest, snapshot = Manifest(time.time_ns()), _snapshot(store)
+        site = Site(snapshot, cache_home() / "templates")
+        pages, lacking = RunPages(site), []
+        for run in (run for run in site.ledger.runs if not run.pruned):
+            stamp, files = staging.before.runs.get(run.id, ("", {}))
+            if again is not None and run.id not in again and stamp == pages.stamp(run) and staging.keep(files):
+                manifest.runs[run.id] = stamp, files
+            else:
+                lacking.append(run)
+        for start in range(0, len(lacking), RUNS_AT_ONCE):
+            _write_runs(staging, opener, pages, lacking[start : start + RUNS_AT_ONCE], manifest)
+        makers = (shared_files, overview.files, studies.files, trends.cell_files, trends.series_files, downloads.files)
+        for name, data in chain.from_iterable(make(site) for make in makers):
+            staging.write(name, data)
+        staging.publish(manifest)
+
+
+def _snapshot(store: Store) -> Snapshot:
+    project, whole = store.project, ledger.load_ledger(store, WORDS)
+    present = project.machine_names
+    machines = sorted({*present, *(run.machine.name for run in whole.runs)})
+    url = project.settings.site.url
+    return Snapshot(
+        printable(project.root.name),
+        now(),
+        url and project.secrets.redact(url.strip()),
+        site_settings.commit_url(project),
+        present,
+        whole,
+        {machine: latest for machine in machines if (latest := runs.latest_results(store, machine))},
+        {golden.place: golden for machine in machines for golden in current_goldens(store, machine)},
+        ledger.latest_studies(store),
+        [finding for machine in machines for finding in alerts.findings(store, machine)],
+        ledger.first_runs(store),
+        ledger.recent_bisections(store),
+        alerts.silences(store),
+        ledger.recent_notices(store, downloads.FEED_RUNS),
+        known_steps(store),
+        imported_series(store),
+        site_settings.dues(project, whole.runs),
+    )
+
+
+def _write_runs(staging: Staging, opener: Opener, pages: RunPages, batch: Sequence[Run], manifest: Manifest) -> None:
+    wanted, plotted = {}, {}
+    for run in batch:
+        wanted[run.id], plotted[run.id] = pages.choose(run)
+    with opener() as store:
+        details = ledger.load_run_details(store, wanted, plotted)
+        listed = (one for known in details.values() for one in attachments.artefacts_of(known.results))
+        store.fetch_blobs({artefact.digest for _, artefact, fits in listed if fits})
+    for run in batch:
+        attached = attachments.attach(staging, run.id, details[run.id].results)
+        names = [one.page for one in attached if one.page]
+        for name, data in pages.files(run, details[run.id], attached):
+            staging.write(name, data)
+            names.append(name)
+        manifest.runs[run.id] = pages.stamp(run), {name: staging.sizes[name] for name in names}

@@ -1,0 +1,1 @@
+"""Drops old trials, logs and caches."""

@@ -1,0 +1,1 @@
+"""What it takes to time a call: clocks, warm-up, cold caches and waiting for devices."""
