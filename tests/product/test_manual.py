@@ -1,0 +1,43 @@
+"""Every relative link in the manual leads to a file, and every anchor to a heading."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for link in re.findall(r"\]\(([^)\s]+)\)", prose(page)):
+        if "://" not in link:
+            path, _, anchor = link.partition("#")
+            yield link, (page.parent / path).resolve() if path else page, anchor
+
+
+def broken_links(page):
+    return [link for link, file, anchor in links(page) if not file.exists() or (anchor and anchor not in anchors(file))]
+
+
+def test_every_link_resolves():
+    assert [f"{page.relative_to(ROOT)}: {link}" for page in PAGES for link in broken_links(page)] == []
+
+
+def test_every_page_is_linked_from_the_readme():
+    linked = {file for _, file, _ in links(PAGES[0])}
+    assert [page for page in PAGES[1:] if page.resolve() not in linked] == []
+
+
+def test_a_missing_file_or_heading_is_found(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text("# The `run`, twice\n```\n# code\n```\n[a](#the-run-twice) [b](a.md#code) [c](b.md)\n")
+    assert broken_links(page) == ["a.md#code", "b.md"]
