@@ -2,6 +2,16 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Literal
+
+StopReason = Literal["interrupted", "cancelled", "deadline", "budget", "paused"]
+_IN_WORDS: dict[StopReason, str] = {
+    "interrupted": "it was interrupted",
+    "cancelled": "it was cancelled",
+    "deadline": "its deadline came",
+    "budget": "its budget ran out",
+    "paused": "it makes way for other work",
+}
 
 
 class BadInput(Exception):
@@ -18,6 +28,9 @@ class Unbuilt(Failure):
 
 class Stopped(BaseException):
     """A signal, `cancel` or a deadline ended the work early."""
+
+    def __init__(self, reason: StopReason) -> None:
+        self.reason, self.text = reason, _IN_WORDS[reason]
 
 
 def unknown(what: str, name: str, known: Iterable[str], most: int = 12) -> str:

@@ -13,10 +13,10 @@ from watchd.bisection import comparisons
 from watchd.bisection.follow_ups import follow_up, standing
 from watchd.builds.commits import Commits, describe_commits
 from watchd.config.project import Project
-from watchd.errors import BadInput, Failure, Stopped
+from watchd.errors import BadInput, Failure, Stopped, StopReason
 from watchd.host import disk
 from watchd.host.context import RunContext, machine_context, open_context
-from watchd.host.control import STOPS, Control, machine_turn, new_id, now
+from watchd.host.control import Control, machine_turn, new_id, now
 from watchd.judge.bisection.bisector import Bisector
 from watchd.measure.choosing import refuse_absent
 from watchd.records.bisections import Bisection, BisectRequest, Comparison
@@ -76,8 +76,8 @@ def run_queued(project: Project, request: Request, control: Control, locks: Sequ
         ) as context:
             _see_through(project, replace(context, tick=_giving_way(project, control, left)), request)
     except Stopped as stop:  # while another project had the machine
-        if str(stop) not in ("paused", "interrupted"):
-            _drop(project, request, control, STOPS[str(stop)])
+        if stop.reason not in ("paused", "interrupted"):
+            _drop(project, request, control, stop.text)
 
 
 def _drop(project: Project, request: Request, control: Control, why: str) -> None:
@@ -137,7 +137,7 @@ class _Work:
         self.context, self.project, self.request, self.order = context, context.project, request, request.bisect
         self.comparisons: list[Comparison] = []
         self.unread: list[Comparison] = []
-        self.stop: str | None = None
+        self.stop: StopReason | None = None
         self.ended = False  # with an answer, so its comparisons are of no more use
         self.charged = time.monotonic()
         self._open(self.order.good or "", self.order.bad or "")
@@ -177,8 +177,8 @@ class _Work:
         except Stopped as error:
             if bisector is None and order.run is None:
                 raise
-            self.stop = str(error)
-            self.record = replace(bisector.so_far() if bisector else self.record, reason=STOPS[self.stop])
+            self.stop = error.reason
+            self.record = replace(bisector.so_far() if bisector else self.record, reason=error.text)
         except Failure as error:  # the machine's, so no commit is held to be broken for it
             if bisector is None:
                 raise

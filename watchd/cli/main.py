@@ -65,7 +65,7 @@ def main() -> None:
     except BadInput as error:
         _exit(2, str(error))
     except Stopped as error:
-        _exit(3, f"{error} before anything was measured")
+        _exit(3, f"{error.reason} before anything was measured")
     except (Failure, OSError) as error:
         _exit(3, str(error))
     except Exception as error:

@@ -21,15 +21,6 @@ from watchd.text.phrases import moment, printable
 
 POLL = 0.1
 
-# Why work was Stopped, in words.
-STOPS = {
-    "interrupted": "it was interrupted",
-    "cancelled": "it was cancelled",
-    "deadline": "its deadline came",
-    "budget": "its budget ran out",
-    "paused": "it makes way for other work",
-}
-
 
 def now() -> datetime:
     return datetime.now(UTC)

@@ -8,12 +8,12 @@ from datetime import datetime
 from typing import IO
 
 from watchd.config.machines import MachineConfig
-from watchd.errors import BadInput, Failure, Stopped
+from watchd.errors import BadInput, Failure, Stopped, StopReason
 from watchd.goldens.importing import adopt_exported
 from watchd.goldens.renaming import renamed
 from watchd.host import disk
 from watchd.host.context import RunContext, machine_context
-from watchd.host.control import STOPS, Control, now
+from watchd.host.control import Control, now
 from watchd.host.environment import this_machine
 from watchd.host.gpu import find_gpu
 from watchd.host.processes import Log
@@ -134,8 +134,8 @@ class MachineRun:
         self.run = replace(self.run, machine=opened.machine, build=opened.build)
 
     @property
-    def stop(self) -> str | None:
-        return str(self.error) if isinstance(self.error, Stopped) else None
+    def stop(self) -> StopReason | None:
+        return self.error.reason if isinstance(self.error, Stopped) else None
 
     def ending(self) -> Run:
         if self.ended:
@@ -147,7 +147,7 @@ class MachineRun:
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, Stopped):
             left = ", ".join(study for study in self.studies if study not in self.done)
-            return STOPS[str(error)] + (f" before {left} had been measured" if left else "")
+            return error.text + (f" before {left} had been measured" if left else "")
         if isinstance(error, BadInput):
             return str(error)
         if isinstance(error, Failure | OSError):

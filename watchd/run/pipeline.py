@@ -13,7 +13,7 @@ from watchd.bisection.requests import queue_new_findings
 from watchd.builds.on_demand import on_demand_in
 from watchd.builds.sources import freeze, studies_of
 from watchd.config.project import Project
-from watchd.errors import BadInput, Failure, Stopped
+from watchd.errors import BadInput, Failure, Stopped, StopReason
 from watchd.host import disk
 from watchd.host.context import RunContext, open_context
 from watchd.host.control import POLL, Control, machine_turn, new_id, now
@@ -65,7 +65,7 @@ def _take_turn(project: Project, options: Options, control: Control) -> list[Run
                 _recover(project, control, locks)
                 return _execute(project, request, control, locks, resumable=False)
         except BaseException as error:
-            interrupted = isinstance(error, Stopped) and str(error) == "interrupted"
+            interrupted = isinstance(error, Stopped) and error.reason == "interrupted"
             left_to_daemon = any(p.request.id == request.id and not p.request.attached for p in queue.places(project))
             if not (interrupted and left_to_daemon):
                 queue.remove(project, request.id)
@@ -232,7 +232,7 @@ def _end(
     return reports, goldens
 
 
-def _left_undone(report: RunReport, stop: str | None, excused: bool = False) -> Symptom | None:
+def _left_undone(report: RunReport, stop: StopReason | None, excused: bool = False) -> Symptom | None:
     run, nothing = report.run, all(result.status == "skipped" for result in report.results)
     if stop == "deadline":
         # The studies that are left take turns, so their names are no part of the cause.

@@ -58,7 +58,7 @@ def upload(context: RunContext) -> str | None:
         try:
             context.tick()
         except Stopped as stop:
-            if str(stop) == "interrupted":  # a run that was cancelled, or met its deadline, still has its page
+            if stop.reason == "interrupted":  # a run that was cancelled, or met its deadline, still has its page
                 raise
 
     path = project.state / "upload.log"
