@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from functools import cache
@@ -18,7 +18,7 @@ from rich.text import Text
 
 from watchd.config.privacy import Secrets, secrets_of
 from watchd.config.settings import Settings
-from watchd.errors import BadInput
+from watchd.errors import BadInput, unknown
 from watchd.host.control import Control
 from watchd.records.builds import Selection
 from watchd.text.phrases import printable
@@ -93,7 +93,14 @@ def selection(
     return Selection(tuple(sorted(names)), chosen, tuple(sorted(set(variants or ()))))
 
 
-def show(lines: Iterable[Text | str]) -> None:
+def verdicts(fail_on: list[str] | None, known: Sequence[str], what: str) -> tuple[str, ...]:
+    words = tuple(word.strip().lower() for text in fail_on or () for word in text.split(",") if word.strip())
+    if stray := next((word for word in words if word not in known), None):
+        raise BadInput(f"--fail-on: {unknown(what, stray, known)}")
+    return words
+
+
+def _show(lines: Iterable[Text | str]) -> None:
     console = Console(soft_wrap=True, highlight=False)
     texts = (line if isinstance(line, Text) else Text(printable(line)) for line in lines)
     console.print(Text("\n").join(map(_without_secrets, texts)))
@@ -115,7 +122,7 @@ def answer(as_json: bool, document: Any, lines: Iterable[Text | str]) -> None:
         text = json.dumps(msgspec.to_builtins(document, enc_hook=str), allow_nan=False, indent=1)
         print(_secrets().certain.redact(text) if _secrets().found_in(text.encode()) else text)
     else:
-        show(lines)
+        _show(lines)
 
 
 def tell(text: str) -> None:

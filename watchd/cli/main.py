@@ -9,21 +9,32 @@ from typing import Annotated
 
 import typer
 
-from watchd.alerts.outlets import outlive_readers
-from watchd.cli import alerts, baseline, bisect, changes, data, demo, history, machine, measuring, site, watching
+from watchd.cli.commands import alerts, baseline
+from watchd.cli.commands.backup_restore_prune import backup, prune, restore
+from watchd.cli.commands.bisect import bisect
+from watchd.cli.commands.calibrate_doctor import calibrate, doctor
+from watchd.cli.commands.changes import changes
+from watchd.cli.commands.daemon_status import daemon, status
+from watchd.cli.commands.demo import demo
+from watchd.cli.commands.import_export import export, import_
+from watchd.cli.commands.init_list import init, list_studies
+from watchd.cli.commands.logs_cancel import cancel, logs
+from watchd.cli.commands.publish_serve import publish, serve
+from watchd.cli.commands.trigger_compare import compare, trigger
 from watchd.cli.common import tell
 from watchd.errors import BadInput, Failure, Stopped
+from watchd.host.streams import outlive_readers
 from watchd.text.redaction import redacted
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(measuring.init)
-app.command("list")(measuring.list_studies)
-for command in (measuring.trigger, measuring.compare, watching.daemon, watching.status, watching.logs, watching.cancel):
+app.command()(init)
+app.command("list")(list_studies)
+for command in (trigger, compare, daemon, status, logs, cancel, calibrate, doctor, backup, restore, prune):
     app.command()(command)
-for chore in (machine.calibrate, machine.doctor, data.backup, data.restore, data.prune):
-    app.command()(chore)
-for group in (demo, site, changes, bisect, history):
-    app.add_typer(group.app)
+for other in (demo, publish, serve, changes, bisect):
+    app.command()(other)
+app.command("import")(import_)
+app.command()(export)
 app.add_typer(baseline.app, name="baseline")
 app.add_typer(alerts.app, name="alerts")
 

@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from watchd.alerts.outlets import outlive_readers
 from watchd.config.project import Project
 from watchd.config.settings_file import parse_settings
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.host.control import Control, log_line
+from watchd.host.streams import outlive_readers
 from watchd.run.pipeline import run_next
 
 

@@ -1,4 +1,4 @@
-"""publish and serve."""
+"""watchd publish and serve."""
 
 import sys
 from contextlib import suppress
@@ -11,10 +11,7 @@ from watchd.cli.common import Json, ProjectOption, answer
 from watchd.config.project import open_project
 from watchd.errors import Failure
 
-app = typer.Typer()
 
-
-@app.command()
 def publish(
     no_upload: Annotated[bool, typer.Option("--no-upload", help="Don't run the settings' upload command.")] = False,
     project: ProjectOption = None,
@@ -36,7 +33,6 @@ def publish(
         raise Failure(trouble)
 
 
-@app.command()
 def serve(
     port: Annotated[int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="0 takes any free one.")] = 8377,
     project: ProjectOption = None,

@@ -1,4 +1,4 @@
-"""backup, restore and prune."""
+"""watchd backup, restore and prune."""
 
 from pathlib import Path
 from typing import Annotated

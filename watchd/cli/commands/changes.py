@@ -7,13 +7,12 @@ from typing import Annotated
 import typer
 
 from watchd.cli.common import AnyMachine, Json, ProjectOption, Threshold, answer
+from watchd.cli.moments import moment_from
 from watchd.config.project import open_project
 
-app = typer.Typer()
 MOST_ROWS = 40
 
 
-@app.command()
 def changes(
     patterns: Annotated[
         list[str] | None,
@@ -35,7 +34,6 @@ def changes(
 ) -> None:
     """Find steps in the history of measured cells and imported series."""
     from watchd.alerts.steps import examine
-    from watchd.cli.moments import moment_from
     from watchd.report.changes import changes_json, changes_report
     from watchd.store.database import open_store
 

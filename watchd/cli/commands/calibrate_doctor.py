@@ -1,4 +1,4 @@
-"""calibrate and doctor."""
+"""watchd calibrate and doctor."""
 
 from pathlib import Path
 

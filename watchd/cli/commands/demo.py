@@ -14,7 +14,6 @@ from watchd.errors import BadInput
 from watchd.report import documents, terminal
 from watchd.report.headline import findings_in, headline
 
-app = typer.Typer()
 TRY_NEXT = (
     ("watchd alerts list", "what is open"),
     ("watchd bisect norm --good HEAD~3 --bad HEAD", "find the commit that slowed it"),
@@ -23,7 +22,6 @@ TRY_NEXT = (
 )
 
 
-@app.command()
 def demo(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[FOLDER]", help="A new or empty folder; by default watchd-demo.")

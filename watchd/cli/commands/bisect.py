@@ -7,18 +7,15 @@ import typer
 from watchd.cli import common
 from watchd.cli.common import Cases, Json, Profile, ProjectOption, Threshold, Variants, answer
 from watchd.config.project import open_project
-from watchd.errors import BadInput, unknown
+from watchd.errors import BadInput
 from watchd.records.bisections import BISECTED, BisectRequest
 from watchd.records.requests import Options
 from watchd.report.terminal import TONES, line
-
-app = typer.Typer()
 
 STATUS = {"same": 0, "inconclusive": 3, "failed": 3, "stopped": 3}
 TONE = {"found": "bad", "spread": "bad", "failed": "bad", "same": "good"}
 
 
-@app.command()
 def bisect(
     study: Annotated[str, typer.Argument(metavar="STUDY", show_default=False)],
     good: Annotated[
@@ -53,21 +50,15 @@ def bisect(
     if any(ref is not None and not ref.strip() for ref in (good, bad)):
         raise BadInput("--good and --bad can't be empty; leave the option out for its default")
     opened, chosen = open_project(project), common.selection([study], cases, variants)
-    order = BisectRequest(chosen.studies[0], good, bad, _kinds(fail_on), machine=machine)
+    asked = common.verdicts(fail_on, BISECTED, "verdict to bisect") or BISECTED
+    wanted = BisectRequest(chosen.studies[0], good, bad, tuple(k for k in BISECTED if k in asked), machine=machine)
     options = Options(chosen, (profile or Profile.quick).value, budget, threshold)
-    order, options = requests.completed(opened, order, options, profile)
+    wanted, options = requests.completed(opened, wanted, options, profile)
     with common.progress() as control, control.catching_signals():
-        found = bisecting.bisect(opened, control, options, order, restart=restart)
+        found = bisecting.bisect(opened, control, options, wanted, restart=restart)
     lines = [line(report.headline(found), TONES[TONE.get(found.outcome, "unsure")])]
     lines += [line("The same command goes on from here.")] * (found.outcome == "stopped")
     for number, paragraph in enumerate(report.paragraphs(found)):
         lines += map(line, [""] * bool(number) + paragraph)
     answer(as_json, report.bisection_json(found), [*lines, line(""), line(report.footer(found), "dim")])
     raise typer.Exit(STATUS.get(found.outcome, 1))
-
-
-def _kinds(asked: list[str] | None) -> tuple[str, ...]:
-    words = [word.strip().lower() for text in asked or () for word in text.split(",") if word.strip()]
-    if stray := next((word for word in words if word not in BISECTED), None):
-        raise BadInput(f"--fail-on: {unknown('verdict to bisect', stray, BISECTED)}")
-    return tuple(kind for kind in BISECTED if kind in words or not words)

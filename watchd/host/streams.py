@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 
-class _Outlet(io.FileIO):
+class _ForgivingFile(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -21,7 +21,7 @@ class _Outlet(io.FileIO):
 def outlive_readers() -> None:
     for name in ("stdout", "stderr"):
         old = getattr(sys, name)  # None if it was closed from the start
-        raw = _Outlet(old.fileno(), "w", closefd=False) if old else _Outlet(os.devnull, "w")
+        raw = _ForgivingFile(old.fileno(), "w", closefd=False) if old else _ForgivingFile(os.devnull, "w")
         by_line = bool(old and (old.line_buffering or old.write_through))
         encoding = old.encoding if old else "utf-8"
         setattr(sys, name, io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", None, by_line))

@@ -1,14 +1,11 @@
-"""init, list, trigger and compare. Commands import what they need late, so that each starts quickly."""
+"""watchd trigger and compare."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
-from watchd.admin import scaffold
 from watchd.cli import common
 from watchd.cli.common import (
     Budget,
@@ -29,8 +26,6 @@ from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
 from watchd.host.control import new_id, now
 from watchd.judge.findings.symptoms import CAN_FAIL, FAILING, exit_status
-from watchd.records.builds import spell_case
-from watchd.records.evidence import Trouble
 from watchd.records.requests import Options, Request
 from watchd.records.results import RunReport, as_one
 from watchd.report import documents, terminal
@@ -51,59 +46,6 @@ Junit = Annotated[
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also print quantiles, stages, memory and metrics.")]
 Ref = Annotated[str | None, typer.Option("--ref", help="Measure this commit, branch or tag.")]
-
-
-def init(
-    example: Annotated[
-        str, typer.Option(metavar="NAME", help="A shipped study or example project to copy.")
-    ] = scaffold.STARTER,
-    project: Annotated[Path | None, typer.Option(metavar="DIR", help="Where; by default here.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Start a project with a small study, or a copy of a shipped one."""
-    root = project or Path()
-    written = scaffold.init(root, example)
-    lines = [f"wrote {path}" for path in written] or ["This project has that study already."]
-    named = f" {example}" if scaffold.must_be_named(example) else ""
-    where = f" --project {shlex.quote(str(project))}" if project else ""
-    answer(as_json, {"written": written}, [*lines, f"Next: watchd trigger{named}{where}"])
-
-
-def list_studies(
-    studies: Studies = None,
-    profile: ProfileOption = Profile.quick,
-    machine: OneMachine = None,
-    project: ProjectOption = None,
-    as_json: Json = False,
-) -> None:
-    """Show studies, cases and variants, and what would be skipped here."""
-    from watchd.run import comparing
-
-    with common.progress() as control:
-        found = comparing.list_studies(open_project(project), machine, control, common.selection(studies).studies)
-    listed, lines = [], []
-    for name, study in found.items():
-        entry = {"study": name, "on_demand": study.on_demand}
-        title = Text.assemble(terminal.line(name, "bold"), " (on demand): " if study.on_demand else ": ")
-        if isinstance(study, Trouble):
-            listed.append(entry | {"status": study.status, "reason": study.reason, "cases": (), "variants": ()})
-            lines.append(Text.assemble(title, terminal.word(study.status), terminal.line(f": {study.reason}")))
-            continue
-        cases = study.profiles[profile]
-        listed.append(entry | {"status": "ok", "reason": None, "cases": cases, "variants": study.variants})
-        lines.append(Text.assemble(title, f"{count(len(cases), 'case')} in profile {profile}"))
-        for variant in study.variants:
-            marks = [
-                *["reference"] * variant.reference,
-                *["advisory"] * variant.advisory,
-                *([f"skipped: {variant.skip}"] if variant.skip else []),
-            ]
-            lines.append(terminal.line(f"  variant {variant.name}" + (f" ({', '.join(marks)})" if marks else "")))
-        lines += [terminal.line(f"  case {spell_case(case)}") for case in cases if case]
-    answer(as_json, {"studies": listed}, lines)
-    raise typer.Exit(
-        3 if any(isinstance(study, Trouble) and study.status != "skipped" for study in found.values()) else 0
-    )
 
 
 def trigger(
@@ -204,10 +146,8 @@ def compare(
 
 
 def _failing(asked: list[str] | None) -> tuple[str, ...]:
-    words = [word.strip().lower() for text in asked or () for word in text.split(",") if word.strip()]
-    if stray := next((word for word in words if word not in (*CAN_FAIL, "none")), None):
-        raise BadInput(f"--fail-on: {unknown('verdict', stray, (*CAN_FAIL, 'none'))}")
-    return tuple(words) if "none" in words else (*FAILING, *words)
+    words = common.verdicts(asked, (*CAN_FAIL, "none"), "verdict")
+    return words if "none" in words else (*FAILING, *words)
 
 
 def _print(reports: Sequence[RunReport], as_json: bool, verbose: bool, footer: list[str]) -> None:

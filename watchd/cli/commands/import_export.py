@@ -1,4 +1,4 @@
-"""import and export."""
+"""watchd import and export: history from and for other tools. Goldens have `watchd baseline import`."""
 
 import re
 import sys
@@ -14,6 +14,7 @@ import typer
 
 from watchd.cli import common
 from watchd.cli.common import AnyMachine, Json, ProjectOption, answer, tell
+from watchd.cli.moments import moment_from
 from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
@@ -23,40 +24,14 @@ from watchd.text.phrases import count, shorten
 if TYPE_CHECKING:
     from watchd.admin.history_import import Imported
 
-app = typer.Typer()
 SHOWN = 5
 
-
-class Better(StrEnum):
-    lower_ = "lower"
-    higher = "higher"
-
-
-class DateOrder(StrEnum):
-    dmy = "dmy"
-    mdy = "mdy"
-    ymd = "ymd"
-
-
-class Decimal(StrEnum):
-    point = "point"
-    comma = "comma"
-
-
-class LetterCase(StrEnum):
-    keep = "keep"
-    ignore = "ignore"
-
-
-class Format(StrEnum):
-    csv = "csv"
-    jsonl = "jsonl"
-    json = "json"
-
-
-class Origin(StrEnum):
-    measured = "measured"
-    imported = "imported"
+Better = StrEnum("Better", {"lower_": "lower", "higher": "higher"})  # `lower` is a method of every string
+DateOrder = StrEnum("DateOrder", "dmy mdy ymd")
+Decimal = StrEnum("Decimal", "point comma")
+LetterCase = StrEnum("LetterCase", "keep ignore")
+Format = StrEnum("Format", "csv jsonl json")
+Origin = StrEnum("Origin", "measured imported")
 
 
 def _text(flag: str, metavar: str, meaning: str) -> Any:
@@ -67,7 +42,6 @@ def _choice(flag: str, meaning: str) -> Any:
     return typer.Option(flag, case_sensitive=False, help=meaning, show_default=False)
 
 
-@app.command("import")
 def import_(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.", show_default=False)],
     machine: Annotated[str | None, _text("--machine", "NAME", "For points that name no machine.")] = None,
@@ -165,7 +139,6 @@ def _some(lines: list[str], total: int) -> Iterator[str]:
         yield f"  and {total - SHOWN:,} more; --json lists them"
 
 
-@app.command()
 def export(
     names: Annotated[
         list[str] | None,
@@ -216,7 +189,6 @@ def export(
 
 
 def _bound(flag: str, text: str | None) -> datetime | None:
-    from watchd.cli.moments import moment_from
     from watchd.importers.measurements import Hints
     from watchd.importers.times import read_time
 
