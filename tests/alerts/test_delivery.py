@@ -62,6 +62,12 @@ def test_a_json_message_is_signed_as_standard_webhooks(outbox, receiver):
     assert len(receiver.requests) == 1
 
 
+@pytest.mark.parametrize("secret", [SECRET.removeprefix("whsec_"), SECRET.rstrip("=")])
+def test_a_secret_needs_neither_prefix_nor_padding(secret):
+    message = new_delivery("run", "hook", "{}")
+    assert Webhook(SECRET).verify("{}", delivery._standard_headers(message, secret)) == {}
+
+
 @pytest.mark.parametrize(
     ("answer", "error"), [(500, "HTTP 500"), (429, "HTTP 429"), ("drop", "Error"), ("hang", "no answer")]
 )
@@ -85,7 +91,7 @@ def test_pauses_double_up_to_an_hour(outbox, receiver):
     receiver.script, project = [503] * 3, opened(outbox.workspace)
     for attempts, seconds in ((0, 2), (5, 64), (5000, 3600)):
         before, message = now(), replace(new_delivery("run", "hook", "{}"), attempts=attempts)
-        due = anyio.run(delivery.attempt, project, project.settings.webhook[0], message).due
+        due = anyio.run(delivery.send, project, project.settings.webhook[0], message).due
         assert before <= due - timedelta(seconds=seconds) <= now()
 
 
@@ -215,7 +221,7 @@ def test_only_a_usable_proxy_for_that_host_is_used(outbox, receiver, monkeypatch
             for name, value in variables.items():
                 patch.setenv(name, value)
             before = len(receiver.requests)
-            assert anyio.run(delivery.attempt, here, here.settings.webhook[0], message).state == "delivered"
+            assert anyio.run(delivery.send, here, here.settings.webhook[0], message).state == "delivered"
         return "directly" if len(receiver.requests) > before else "by proxy"
 
     here, message = opened(outbox.workspace), new_delivery("run", "hook", "{}")

@@ -7,9 +7,9 @@ from datetime import timedelta
 import pytest
 
 from tests.support import constant_study, gated_study, opened, run_here, sql, wait_for
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, fire_due
 from watchd.host.control import now
-from watchd.scheduling import cron, queue
+from watchd.scheduling import queue
 
 
 def measured(project):
@@ -21,7 +21,7 @@ def test_a_missed_night_runs_once_at_start_and_the_heartbeat_follows(project, re
     project.write("watchd.toml", f'heartbeat.url = "{receiver.url()}"\n[[schedule]]\ncron = "@yearly"')
     run_here(project)
     assert sql(project, "SELECT * FROM deliveries") == [], "a manual run does not vouch for the daemon"
-    cron.fire_due(opened(project), now() - timedelta(days=1200))
+    fire_due(opened(project), now() - timedelta(days=1200))
     daemon = Daemon(project)
     daemon.await_line("heartbeat: delivered")
     status = project.watchd("status", "--json", expect=0).json

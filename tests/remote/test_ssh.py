@@ -11,11 +11,10 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support import constant_study, gated_study, opened, sql, wait_for
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, fire_due
 from tests.support.sshd import Sshd
 from tests.support.wheels import add_wheel
 from watchd.host.control import now
-from watchd.scheduling import cron
 
 # Its output tells which host ran it, and `factor` changes it.
 WHERE = constant_study(
@@ -140,7 +139,7 @@ def test_a_night_outlasts_a_restart_and_an_answer_that_was_cut_off(project, host
     project.write("studies/a.py", constant_study(1))
     gate, machines = gated_study(project, "b"), entry(hosts, "one", studies=["a"]) + entry(hosts, "two", studies=["b"])
     project.write("watchd.toml", f'heartbeat.url = "{receiver.url()}"\n{machines}[[schedule]]\ncron = "@yearly"')
-    cron.fire_due(opened(project), now() - timedelta(days=400))
+    fire_due(opened(project), now() - timedelta(days=400))
     daemon, reached = Daemon(project), gate.path.with_suffix(".reached")
     daemon.await_line("one: a: 1 new")
     wait_for(lambda: any("at the gate" in log.read_text() for log in project.root.glob(".watchd/logs/*.two/b.log")))

@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 from tests.support import constant_study, opened, run_here, sql
+from tests.support.daemon import fire_due
 from tests.support.scripted import CELL, JSON_HOOK, History, events, new, report_of, timed, troubled
 from watchd.alerts import triage
 from watchd.daemon import service
@@ -165,10 +166,10 @@ def test_a_request_that_waits_past_its_deadline_is_overdue(project):
         return datetime(2020, 3, 2, hour, minute, tzinfo=UTC)
 
     with try_lock(here.state / "daemon.lock", "pid 1"), try_lock(here.machine_lock, "another project"):
-        cron.fire_due(here, at(1, 30))
-        cron.fire_due(here, at(2))
+        fire_due(here, at(1, 30))
+        fire_due(here, at(2))
         assert cron.overdue_since(here, schedule, at(2, 29)) is None
-        cron.fire_due(here, at(3))
+        fire_due(here, at(3))
         assert cron.overdue_since(here, schedule, at(3, 1)) == at(2)
         assert "overdue: the machine is held by another project" in project.watchd("status", expect=3).out
 

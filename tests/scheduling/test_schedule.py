@@ -1,12 +1,17 @@
 """Cron means what it does in a crontab."""
 
+import errno
 import os
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from tests.support import opened
+from tests.support.daemon import fire_due
 from watchd.config.settings import Schedule
+from watchd.daemon import service
 from watchd.daemon.service import CronTrigger
 from watchd.host.control import now
 from watchd.scheduling import cron, queue
@@ -63,25 +68,25 @@ def test_a_deadline_in_the_hour_that_clocks_skip_falls_at_its_end():
 
 def test_missed_nights_run_once(project):
     project.write("watchd.toml", NIGHTLY)
-    assert cron.fire_due(opened(project), utc("03-01 12:00")) == []
-    (request,) = cron.fire_due(opened(project), utc("03-05 03:00"))
+    assert fire_due(opened(project), utc("03-01 12:00")) == []
+    (request,) = fire_due(opened(project), utc("03-05 03:00"))
     options = request.options
     assert (options.selection.studies, options.profile, options.budget) == (("a",), "full", 5)
     assert request.deadline == utc("03-05 07:00")
-    assert cron.fire_due(opened(project), utc("03-05 03:01")) == []
+    assert fire_due(opened(project), utc("03-05 03:01")) == []
 
 
 def test_a_night_that_still_waits_merges_with_the_next(project):
     project.write("watchd.toml", NIGHTLY + '[[schedule]]\ncron = "@weekly"')
     for time in ("03-02 12:00", "03-03 02:00", "03-08 02:00"):
-        cron.fire_due(opened(project), utc(time))
+        fire_due(opened(project), utc(time))
     waiting = [(place.request.schedule, place.request.deadline) for place in queue.places(opened(project))]
     assert waiting == [("0 2 * * * full a", utc("03-08 07:00")), ("@weekly quick", None)]
 
 
 def test_a_clock_that_was_set_ahead_does_not_stop_the_schedule(project):
     project.write("watchd.toml", NIGHTLY)
-    fired = [cron.fire_due(opened(project), utc(time)) for time in ("12-01 12:00", "03-01 12:00", "03-02 02:00")]
+    fired = [fire_due(opened(project), utc(time)) for time in ("12-01 12:00", "03-01 12:00", "03-02 02:00")]
     assert list(map(len, fired)) == [0, 0, 1]
 
 
@@ -89,7 +94,43 @@ def test_a_clock_that_was_set_ahead_does_not_stop_the_schedule(project):
 def test_a_damaged_record_of_fired_times_starts_afresh(project, damage):
     project.write("watchd.toml", NIGHTLY)
     project.write(".watchd/schedules.json", damage)
-    assert [len(cron.fire_due(opened(project), utc(time))) for time in ("03-01 12:00", "03-02 02:00")] == [0, 1]
+    assert [len(fire_due(opened(project), utc(time))) for time in ("03-01 12:00", "03-02 02:00")] == [0, 1]
+
+
+def test_a_night_slept_through_is_queued_once_though_the_disk_was_full(project, monkeypatch):
+    project.write("watchd.toml", '[[schedule]]\ncron = "@yearly"')
+    here, slept, tries, submit = opened(project), [], [], queue.submit
+
+    def full_at_first(*arguments):
+        tries.append(arguments)
+        if len(tries) == 1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return submit(*arguments)
+
+    async def sleep_and_wake():
+        daemon.scheduler.start()
+        await daemon._plan()
+        async with anyio.create_task_group() as group:
+            group.start_soon(daemon._watch_host)
+            cron.next_times(here, now() - timedelta(days=1200))
+            await anyio.sleep(0.1)
+            assert not tries, "nothing polls the schedule"
+            slept.append(1200 * 86400)
+            with anyio.fail_after(60):
+                while not queue.places(here):
+                    await anyio.sleep(0.01)
+            await daemon._plan()
+            await anyio.sleep(0.1)
+            group.cancel_scope.cancel()
+
+    monkeypatch.setattr(queue, "submit", full_at_first)
+    monkeypatch.setattr(service, "time", SimpleNamespace(time=lambda: sum(slept), monotonic=lambda: 0))
+    for name in ("RECHECK", "RETRY"):
+        monkeypatch.setattr(service, name, timedelta(seconds=0.01))
+    daemon = service.Daemon(here)
+    with daemon.locks:
+        anyio.run(sleep_and_wake)
+    assert (len(tries), len(queue.places(here))) == (2, 1)
 
 
 def test_status_fails_when_a_run_is_overdue(project):
@@ -98,6 +139,6 @@ def test_status_fails_when_a_run_is_overdue(project):
     days_ago = now() - timedelta(days=2)
     os.utime(settings, (days_ago.timestamp(),) * 2)
     assert project.watchd("status", "--json", expect=3).json["overdue"] is True, "no daemon was ever started"
-    cron.fire_due(opened(project), days_ago)
-    cron.fire_due(opened(project), days_ago + timedelta(days=1))
+    fire_due(opened(project), days_ago)
+    fire_due(opened(project), days_ago + timedelta(days=1))
     assert project.watchd("status", expect=3).out.startswith("A scheduled run is overdue: start `watchd daemon`")

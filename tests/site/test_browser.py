@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support import Workspace, opened
+from tests.support.daemon import fire_due
 from tests.support.scripted import CELL, History, new, timed, troubled
 from tests.support.site import HOSTILE, WIDE, browser, follow, nightly_history, sheet, texts, visit  # noqa: F401
 from watchd.host.control import now
@@ -220,6 +221,7 @@ def test_an_interpreted_time_says_so_everywhere(browser, nights):
 def test_the_readers_clock_finds_a_run_overdue(browser, project):
     history = History(project, '[[schedule]]\nname = "nightly"\ncron = "0 2 * * *"\ndeadline = "07:00"')
     night = now().replace(hour=2, minute=0, second=1)
+    fire_due(history.project, night)
     history.run(new(), publish=True, origin="nightly", started=night)
     history.run(timed(), publish=True, started=night + timedelta(hours=20))  # one by hand is no nightly run
     base = history.project.site.as_uri()

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 from tests.support import git, opened, sql
+from tests.support.daemon import fire_due
 from tests.support.scripted import CELL, MACHINE, History, new, report_of, timed, troubled
 from tests.support.site import HOSTILE, OTHER, on_two_machines, sheet
+from watchd.daemon.status import status
 from watchd.files import put_blob
 from watchd.goldens import moves
 from watchd.host.control import now
@@ -25,8 +27,8 @@ from watchd.report import headline
 from watchd.report.page_paths import run_page, study_page
 from watchd.report.sheets import as_text
 from watchd.run.recording import record_study
-from watchd.site import attachments
-from watchd.site import settings as site_settings
+from watchd.site import attachments, commit_links
+from watchd.site.overdue_warning import dues
 from watchd.site.pages.columns import WORDS
 from watchd.site.pages.onsets import onsets
 from watchd.site.publishing import publish
@@ -196,14 +198,12 @@ def test_the_overview_counts_neither_what_was_accepted_nor_a_machine_that_left(p
 )
 def test_a_run_is_due_on_each_machine_that_its_schedule_goes_to(project, schedule, h200, machines):
     history = on_two_machines(project, f'[[schedule]]\nname = "nightly"\ncron = "0 2 * * *"\n{schedule}', h200)
-    today = now().replace(hour=2, minute=0, second=0, microsecond=0)
-    starts = {"gone": today - timedelta(9), "h200": today - timedelta(3), "local": today}
-    runs = [
-        report_of(machine=replace(OTHER, name=name), origin="nightly", started=at).run for name, at in starts.items()
-    ]
-    dues = site_settings.dues(history.project, runs)
-    assert [(one.machine, one.due) for one in dues] == [(name, starts[name] + timedelta(1)) for name in machines]
-    assert [one.machine for one in site_settings.dues(history.project, [])] == machines, "though it has never run"
+    assert [one.machine for one in dues(history.project, [])] == machines, "though it has never run"
+    night = now().replace(hour=2, minute=0, second=0, microsecond=0) - timedelta(3)
+    for time in (night - timedelta(hours=1), night):  # a daemon starts; it queues that night's run, and dies
+        fire_due(history.project, time)
+        assert status(history.project).schedules[0].overdue_since == night
+        assert [(one.machine, one.due) for one in dues(history.project, [])] == [(name, night) for name in machines]
 
 
 def test_a_runs_page_says_what_the_gpu_did(project):
@@ -257,7 +257,7 @@ def test_artefacts_get_names_that_nothing_runs_and_secrets_and_giants_stay_out(p
     ],
 )
 def test_commit_links_are_derived_without_credentials(remote, link):
-    assert site_settings.commit_url_at(remote) == link
+    assert commit_links.commit_url_at(remote) == link
 
 
 def test_commit_links_come_from_the_settings_then_the_source_then_the_origin(project):
@@ -270,4 +270,4 @@ def test_commit_links_come_from_the_settings_then_the_source_then_the_origin(pro
         ('site.commit_url = "https://ada:pw@example.com/?id={commit}"', "https://example.com/?id={commit}"),
     ):
         project.write("watchd.toml", f"{(project.root / 'watchd.toml').read_text()}\n{line}")
-        assert site_settings.commit_url(opened(project)) == link
+        assert commit_links.commit_url(opened(project)) == link

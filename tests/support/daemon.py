@@ -3,6 +3,13 @@
 import signal
 
 from tests.support import wait_for
+from watchd.scheduling import cron
+
+
+def fire_due(project, time):
+    """What a daemon that starts at that time queues."""
+    times = cron.next_times(project, time)
+    return [cron.fire(project, one, time) for one in project.settings.schedule if times[one.label] <= time]
 
 
 class Daemon:

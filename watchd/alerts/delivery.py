@@ -1,9 +1,6 @@
 """Sends stored messages: in order for each webhook, with back-off, and never holding up a measurement."""
 
 import base64
-import binascii
-import hashlib
-import hmac
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -133,7 +130,7 @@ async def _send_in_order(
             assert endpoint
             if sent and isinstance(endpoint, Webhook) and endpoint.kind == "slack":
                 await anyio.sleep(min(SLACK_GAP, max(timedelta(), sent + SLACK_GAP - now())).total_seconds())
-            delivery, sent = await attempt(project, endpoint, delivery), now()
+            delivery, sent = await send(project, endpoint, delivery), now()
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(_save, project, delivery)
         outcome = {
@@ -147,7 +144,7 @@ async def _send_in_order(
     return None
 
 
-async def attempt(project: Project, endpoint: Endpoint, delivery: Delivery) -> Delivery:
+async def send(project: Project, endpoint: Endpoint, delivery: Delivery) -> Delivery:
     delivery = replace(delivery, attempts=delivery.attempts + 1)
     final, hold = False, None
     try:
@@ -207,19 +204,21 @@ async def _request(endpoint: Endpoint, delivery: Delivery) -> tuple[int, str | N
 
 def _standard_headers(delivery: Delivery, key: str | None) -> dict[str, str]:
     """Standard Webhooks. The id stays the same on a retry, so a receiver can drop a repeat."""
-    stamp = str(int(now().timestamp()))
-    headers = {"webhook-id": delivery.id, "webhook-timestamp": stamp}
+    import standardwebhooks
+
+    sent = now()
+    headers = {"webhook-id": delivery.id, "webhook-timestamp": str(int(sent.timestamp()))}
     if key and (secret := _key_bytes(key)):
-        signature = hmac.digest(secret, f"{delivery.id}.{stamp}.{delivery.body}".encode(), hashlib.sha256)
-        headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        headers["webhook-signature"] = standardwebhooks.Webhook(secret).sign(delivery.id, sent, delivery.body)
     return headers
 
 
 def _key_bytes(key: str) -> bytes | None:
+    """Decoded here, since the library skips what is not base64, and would sign with a key that nobody meant."""
     text = key.removeprefix("whsec_").rstrip("=")
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), validate=True) or None
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
 
 

@@ -13,14 +13,14 @@ from watchd.files import locked
 @contextmanager
 def holding_alerts(project: Project, say: Callable[[str], None]) -> Iterator[None]:
     """Around storing messages and publishing. They are stored first and held by an OS lock, so a kill frees them."""
-    overdue = threading.Timer(PAGE_WAIT.total_seconds(), deliver_once, (project, say), {"impatient": True})
-    overdue.start()
+    timer = threading.Timer(PAGE_WAIT.total_seconds(), deliver_once, (project, say), {"impatient": True})
+    timer.start()
     try:
         with locked(project.state / "publishing.lock"):
             yield
     finally:
-        overdue.cancel()
-        overdue.join()
+        timer.cancel()
+        timer.join()
 
 
 def deliver_once(project: Project, say: Callable[[str], None], *, impatient: bool = False) -> None:

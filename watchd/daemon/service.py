@@ -4,8 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -13,14 +14,14 @@ import anyio
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from watchd.alerts.delivery import attempt, deliver, problems
+from watchd.alerts.delivery import deliver, problems, send
 from watchd.alerts.page_wait import alerts_held
 from watchd.config.project import Project, open_project
 from watchd.config.settings import Schedule
 from watchd.config.state import recover
 from watchd.errors import BadInput, Failure
 from watchd.files import lock_holder, try_lock
-from watchd.host.control import now
+from watchd.host.control import log_line, now
 from watchd.host.disk import keep_reserve
 from watchd.report.messages import outage_message
 from watchd.scheduling import cron, queue
@@ -28,7 +29,9 @@ from watchd.store.alerts import new_delivery
 from watchd.text.phrases import moment
 
 POLL = 0.25
-RECHECK = timedelta(minutes=1)
+RECHECK = timedelta(seconds=5)
+RETRY = timedelta(seconds=15)
+LONGEST_REST = timedelta(minutes=10)  # between deliveries, when no message is known to wait
 STOP_SECONDS = 30
 MOST_FAILURES = 3
 
@@ -43,9 +46,9 @@ class CronTrigger(BaseTrigger):  # type: ignore[misc]
         return cron.next_fire(self.schedule, max(now, previous_fire_time or now))
 
 
-def serve(project: Project, log: Callable[[str], None]) -> None:
+def serve(project: Project) -> None:
     _refuse_unusable(project)
-    daemon = Daemon(project, log)
+    daemon = Daemon(project)
     with daemon.locks:
         daemon.hold_lock()
         anyio.run(daemon.run)
@@ -59,9 +62,8 @@ def _refuse_unusable(project: Project) -> None:
 
 
 class Daemon:
-    def __init__(self, project: Project, log: Callable[[str], None]) -> None:
+    def __init__(self, project: Project) -> None:
         self.project = project
-        self.write = log
         self.scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
         self.deliver_at = now()
         self.failures = 0  # in a row
@@ -77,7 +79,7 @@ class Daemon:
         self.locks.enter_context(lock)
 
     def log(self, text: str) -> None:
-        self.write(self.project.secrets.redact(text))
+        log_line(self.project.secrets.redact(text))
 
     async def run(self) -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -87,6 +89,7 @@ class Daemon:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._run_queue)
                 group.start_soon(self._deliver)
+                group.start_soon(self._watch_host)
                 async for number in signals:
                     if number != signal.SIGHUP:
                         break
@@ -99,26 +102,49 @@ class Daemon:
             self.log("stopped")
 
     async def _plan(self) -> None:
+        """Gives each schedule a job. One whose time has passed fires at once, and once however many were missed."""
         self.scheduler.remove_all_jobs()
-        for schedule in self.project.settings.schedule:
-            self.scheduler.add_job(self._fire, CronTrigger(schedule))
-            self.log(f"schedule {schedule.label}: next at {moment(cron.next_fire(schedule, now()))}")
-        # Timers stand still while a machine sleeps, and a full disk can refuse a request: look again now and then.
-        self.scheduler.add_job(self._fire, "interval", seconds=RECHECK.total_seconds() / 4)
+        with self._planning_again_on_error():
+            self._keep_state()
+            times = cron.next_times(self.project, now())
+            for schedule in self.project.settings.schedule:
+                first = times[schedule.label]
+                self.scheduler.add_job(self._fire, CronTrigger(schedule), [schedule], next_run_time=first)
+                self.log(f"schedule {schedule.label}: next at {moment(max(first, now()))}")
         if not self.project.settings.schedule:
             self.log("watchd.toml has no [[schedule]], so only `trigger --detach` starts a run")
-        await self._fire()
 
-    async def _fire(self) -> None:
+    async def _fire(self, schedule: Schedule) -> None:
+        with self._planning_again_on_error():
+            self._keep_state()
+            self.log(f"schedule {schedule.label}: run {cron.fire(self.project, schedule, now()).id} is queued")
+
+    @contextmanager
+    def _planning_again_on_error(self) -> Iterator[None]:
+        """A request that a full disk refused counts as missed, so the next plan makes up for it."""
         try:
-            if queue.daemon_of(self.project) is None:  # .watchd/ was wiped, and the lock with it
-                recover(self.project.root)
-                self.hold_lock()
-            keep_reserve(self.project)
-            for request in cron.fire_due(self.project, now()):
-                self.log(f"schedule {request.schedule}: run {request.id} is queued")
+            yield
         except OSError as error:
             self.log(f"a scheduled run could not be queued: {error}")
+            self.scheduler.add_job(self._plan, "date", run_date=now() + RETRY, id="retry", replace_existing=True)
+
+    def _keep_state(self) -> None:
+        if queue.daemon_of(self.project) is None:  # .watchd/ was wiped, and the lock with it
+            recover(self.project.root)
+            self.hold_lock()
+        keep_reserve(self.project)
+
+    async def _watch_host(self) -> None:
+        """Plans again after a wipe, or a jump of the clock: the scheduler's timer stands still while a host sleeps."""
+        offset = time.time() - time.monotonic()
+        while True:
+            await anyio.sleep(RECHECK.total_seconds())
+            before, offset = offset, time.time() - time.monotonic()
+            with suppress(OSError, BadInput):  # the next round tries again
+                forgotten = {one.label for one in self.project.settings.schedule} - set(cron.last_fired(self.project))
+                if abs(offset - before) > 1 or forgotten or queue.daemon_of(self.project) is None:
+                    await self._plan()
+                keep_reserve(self.project)
 
     async def _reload(self) -> None:
         try:
@@ -162,7 +188,7 @@ class Daemon:
             except OSError:
                 machine = os.uname().nodename
             body = outage_message(webhook.kind, machine, cause, now())
-            sent = await attempt(project, webhook, new_delivery(None, webhook.label, body))
+            sent = await send(project, webhook, new_delivery(None, webhook.label, body))
             self.log(f"{webhook.label}: word that runs {'fail' if trouble else 'work again'}: {sent.error or 'sent'}")
             if sent.state == "delivered":
                 self.warned ^= {webhook.label}
@@ -195,17 +221,15 @@ class Daemon:
         seen = None
         while True:
             if (mark := self._outbox_mark()) != seen or now() >= self.deliver_at:
-                seen, self.deliver_at = mark, now() + 10 * RECHECK
+                seen, self.deliver_at = mark, now() + LONGEST_REST
                 try:
                     due = await deliver(self.project, self.log, eager=False)
                 except Exception as error:  # the loop must outlive a full disk or a damaged database
                     self.log(f"delivery failed: {error!r}")
-                    due = now() + RECHECK / 4
+                    due = now() + RETRY
                 # Entries that wait for a notebook to let go of the database go in with the next connection.
                 waiting = any((self.project.state / "spool").glob("[0-9]*"))
-                self.deliver_at = min(
-                    self.deliver_at, due or self.deliver_at, now() + (RECHECK / 12 if waiting else 10 * RECHECK)
-                )
+                self.deliver_at = min(filter(None, (self.deliver_at, due, now() + RECHECK if waiting else None)))
             await anyio.sleep(POLL)
 
     def _outbox_mark(self) -> tuple[int, bool] | None:

@@ -1,16 +1,21 @@
 """Whether the watch is alive and on time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+
+import msgspec
 
 from watchd.config.machines import MachineConfig
 from watchd.config.project import Project
+from watchd.config.settings import Schedule
 from watchd.files import lock_holder
 from watchd.host.control import now
 from watchd.records.alerts import Delivery, Finding
+from watchd.records.results import Run
 from watchd.report.bisections import headline
 from watchd.scheduling import cron, queue
+from watchd.scheduling.overdue import owed_runs
 from watchd.site.upload_state import last_failure
 from watchd.store import alerts, runs, spool
 from watchd.store.bisections import last_bisection
@@ -95,12 +100,9 @@ class Status:
 
 
 def status(project: Project) -> Status:
-    schedules = [
-        ScheduleStatus(s.label, cron.next_fire(s, now()), cron.overdue_since(project, s, now()))
-        for s in project.settings.schedule
-    ]
+    places = queue.places(project)
+    schedules = [_schedule(project, schedule, places) for schedule in project.settings.schedule]
     with open_store(project) as store:
-        last = [LastRun(run.id, run.state, run.started, run.reason) for run in runs.recent_runs(store, 1)]
         findings = alerts.findings(store)
         failed = alerts.failed_deliveries(store, now() - FAILURES_SHOWN, MOST_FAILURES)
         deliveries = [*alerts.waiting_deliveries(store), *failed]
@@ -109,8 +111,8 @@ def status(project: Project) -> Status:
             queue.daemon_of(project),
             any(schedule.overdue_since for schedule in schedules),
             schedules,
-            [_queued(project, place) for place in queue.places(project) if not place.abandoned],
-            last[0] if last else None,
+            [_queued(project, place) for place in places if not place.abandoned],
+            next(map(_last_run, runs.recent_runs(store, 1)), None),
             len(findings),
             [_undelivered(delivery) for delivery in deliveries],
             store.held_by,
@@ -123,9 +125,18 @@ def status(project: Project) -> Status:
         )
 
 
+def _schedule(project: Project, schedule: Schedule, places: Sequence[queue.Place]) -> ScheduleStatus:
+    overdue_since = next((due for due, late in owed_runs(project, schedule, places) if now() > late), None)
+    return ScheduleStatus(schedule.label, cron.next_fire(schedule, now()), overdue_since)
+
+
+def _last_run(run: Run) -> LastRun:
+    return LastRun(run.id, run.state, run.started, run.reason)
+
+
 def _machine(store: Store, machine: MachineConfig, findings: Sequence[Finding]) -> MachineStatus:
     name = machine.name
-    last = LastRun(run.id, run.state, run.started, run.reason) if (run := runs.last_run(store, name)) else None
+    last = _last_run(run) if (run := runs.last_run(store, name)) else None
     kind = machine.entry.kind if machine.entry else "local"
     return MachineStatus(name, kind, last, sum(finding.machine == name for finding in findings))
 
@@ -163,28 +174,13 @@ def _machine_holder(project: Project) -> str | None:
 
 
 def _queued(project: Project, place: queue.Place) -> Queued:
-    request = place.request
+    request, options = place.request, place.request.options
     state = "running" if place.running else "interrupted" if request.attempts else "waiting"
     if queue.cancel_mark(project, request.id).exists():
         state = "cancelled"
-    return Queued(
-        request.id,
-        state,
-        request.origin,
-        request.options.profile,
-        request.options.selection.studies,
-        request.created,
-    )
+    return Queued(request.id, state, request.origin, options.profile, options.selection.studies, request.created)
 
 
-def _undelivered(one: Delivery) -> Undelivered:
-    return Undelivered(
-        one.id,
-        one.run,
-        one.webhook,
-        one.state,
-        one.attempts,
-        one.error,
-        one.created,
-        one.due if one.state == "waiting" else None,
-    )
+def _undelivered(delivery: Delivery) -> Undelivered:
+    shown = msgspec.convert(delivery, Undelivered, from_attributes=True)
+    return shown if shown.state == "waiting" else replace(shown, due=None)

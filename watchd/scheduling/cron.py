@@ -1,4 +1,4 @@
-"""When schedules fire, what they ask for, and whether one is overdue."""
+"""When schedules fire, and what they ask for."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -13,9 +13,6 @@ from watchd.host.control import new_id
 from watchd.records.builds import Selection
 from watchd.records.requests import Options, Request
 from watchd.scheduling import queue
-
-GRACE = timedelta(seconds=30)  # for a daemon to notice that a run is due
-LONGEST_WAIT = timedelta(hours=24)
 
 
 def next_fire(schedule: Schedule, after: datetime) -> datetime:
@@ -48,39 +45,22 @@ def last_fired(project: Project) -> dict[str, datetime]:
 
 
 def _remember(project: Project, times: dict[str, datetime]) -> None:
-    kept = {s.label: times[s.label].isoformat() for s in project.settings.schedule if s.label in times}
-    write_atomically(project.state / "schedules.json", json.dumps(kept, indent=1), durable=True)
+    texts = {label: time.isoformat() for label, time in times.items()}
+    write_atomically(project.state / "schedules.json", json.dumps(texts, indent=1), durable=True)
 
 
-def fire_due(project: Project, now: datetime) -> list[Request]:
-    """Queues each schedule that came due since it last fired: once, however many times were missed."""
+def next_times(project: Project, now: datetime) -> dict[str, datetime]:
+    """By schedule: when it is to fire, which is in the past if a time was missed. A new schedule counts from now."""
     before = last_fired(project)
-    times, queued = dict(before), []
-    for schedule in project.settings.schedule:
-        if next_fire(schedule, times.setdefault(schedule.label, now)) <= now:
-            options = Options(
-                Selection(schedule.studies), schedule.profile, schedule.budget, machines=schedule.machines
-            )
-            request = Request(new_id(), now, options, schedule.label, deadline_after(schedule, now))
-            queued.append(queue.submit(project, request)[0])
-            times[schedule.label] = now
-        times[schedule.label] = min(times[schedule.label], now)  # a clock that was set far ahead, and back again
+    # A time in the future is from a clock that was set far ahead, and back again.
+    times = {schedule.label: min(before.get(schedule.label, now), now) for schedule in project.settings.schedule}
     if times != before:
         _remember(project, times)
-    return queued
+    return {schedule.label: next_fire(schedule, times[schedule.label]) for schedule in project.settings.schedule}
 
 
-def overdue_since(project: Project, schedule: Schedule, now: datetime) -> datetime | None:
-    """When the run was due that has not happened."""
-    daemon = queue.daemon_of(project) is not None
-    for place in queue.places(project):
-        if place.request.schedule != schedule.label:
-            continue
-        # Its first deadline: a merge gives the request a later one, so that it may still run.
-        deadline = deadline_after(schedule, place.request.created)
-        missed = deadline is not None and now > deadline and not place.running
-        if missed or now - place.request.created > (LONGEST_WAIT if daemon or place.owned else GRACE):
-            return place.request.created
-    written = datetime.fromtimestamp((project.root / "watchd.toml").stat().st_mtime, UTC)
-    due = next_fire(schedule, last_fired(project).get(schedule.label, written))
-    return due if now - due > GRACE else None
+def fire(project: Project, schedule: Schedule, now: datetime) -> Request:
+    options = Options(Selection(schedule.studies), schedule.profile, schedule.budget, machines=schedule.machines)
+    request, _ = queue.submit(project, Request(new_id(), now, options, schedule.label, deadline_after(schedule, now)))
+    _remember(project, last_fired(project) | {schedule.label: now})
+    return request

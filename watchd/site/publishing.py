@@ -10,7 +10,8 @@ from watchd.host.control import now
 from watchd.records.results import Run
 from watchd.records.site import Snapshot
 from watchd.site import attachments
-from watchd.site import settings as site_settings
+from watchd.site.commit_links import commit_url
+from watchd.site.overdue_warning import dues
 from watchd.site.pages import downloads, overview, studies, trends
 from watchd.site.pages.columns import WORDS
 from watchd.site.pages.rendering import Site, shared_files
@@ -70,7 +71,7 @@ def _snapshot(store: Store) -> Snapshot:
         printable(project.root.name),
         now(),
         url and project.secrets.redact(url.strip()),
-        site_settings.commit_url(project),
+        commit_url(project),
         present,
         whole,
         {machine: latest for machine in machines if (latest := runs.latest_results(store, machine))},
@@ -83,7 +84,7 @@ def _snapshot(store: Store) -> Snapshot:
         ledger.recent_notices(store, downloads.FEED_RUNS),
         known_steps(store),
         imported_series(store),
-        site_settings.dues(project, whole.runs),
+        dues(project, whole.runs),
     )
 
 

@@ -128,7 +128,7 @@ def test(
     """Send a test message to each webhook, once."""
     import anyio
 
-    from watchd.alerts.delivery import attempt, note_repair, unusable
+    from watchd.alerts.delivery import note_repair, send, unusable
     from watchd.store.alerts import new_delivery
 
     opened = open_project(project)
@@ -142,7 +142,7 @@ def test(
         message = new_delivery(None, name, trial_message(known[name].kind, opened.home_name, now()))
         errors[name] = unusable(known[name])
         if errors[name] is None:
-            message = anyio.run(attempt, opened, known[name], message)
+            message = anyio.run(send, opened, known[name], message)
             errors[name] = message.error
         if message.state == "delivered":
             note_repair(opened, message)

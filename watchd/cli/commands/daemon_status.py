@@ -8,7 +8,6 @@ from rich.text import Text
 
 from watchd.cli.common import Json, ProjectOption, answer
 from watchd.config.project import open_project
-from watchd.host.control import log_line
 from watchd.report.terminal import TONES, line, table
 from watchd.text.phrases import count, moment
 
@@ -20,7 +19,7 @@ def daemon(project: ProjectOption = None) -> None:
     """Run the schedules and the queue, and deliver alerts, until stopped. SIGHUP reloads watchd.toml."""
     from watchd.daemon.service import serve
 
-    serve(open_project(project), log_line)
+    serve(open_project(project))
 
 
 def status(project: ProjectOption = None, as_json: Json = False) -> None:
