@@ -163,7 +163,11 @@ WORSENINGS = {
     "NaN": [off("wrong", 1), off("wrong", 0.5), off("wrong", None, nonfinite=1)],
     "a shape": [off("changed", 1), off("changed", None, "b", differences=SHAPE)],
     "bits of no known distance": [off("changed", None, bits, differences=SHAPE) for bits in "aab"],
-    "another way": [off("wrong", 1, reason=why) for why in ("off by 1", "off by 2 in a later call", "it mutates")],
+    "another way": [
+        off("wrong", 1, reason="off by 1", failure="off by 1"),
+        off("wrong", 1, reason="off by 2 in a later call", failure="off by 2"),
+        off("wrong", 1, reason="it mutates"),
+    ],
     "another failure": [troubled("failed", reason=why) for why in ("KeyError: 1", "KeyError: 2", "SIGSEGV")],
     "another mismatch": [troubled("incomparable", reason=why) for why in ("inputs", "inputs", "clock")],
     "a metric turns NaN": [metric(1.1, 0.1), metric(None, None)],

@@ -15,7 +15,7 @@ from watchd.goldens import moves
 from watchd.host.control import now
 from watchd.judge.steps.step_alerts import RECENT
 from watchd.records.builds import Cell, Selection
-from watchd.run.recording import record_ending
+from watchd.run.recording import Ending, record_ending
 from watchd.store import alerts, runs
 from watchd.store.database import connect, open_store
 from watchd.store.goldens import current_goldens
@@ -207,7 +207,7 @@ def test_a_run_that_is_ended_again_after_a_restart_announces_nothing_more(projec
     nights.past(20)
     assert events(nights.after(6, 0, 1.1)) == ["new step"]
     with open_store(nights.project) as store:
-        record_ending(store, [nights.last])
+        record_ending(store, [nights.last], Ending())
         assert len(alerts.waiting_deliveries(store)) == 1
 
 

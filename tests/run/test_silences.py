@@ -95,7 +95,7 @@ def test_the_heartbeat_stops_while_nothing_is_measured_or_heard(project, receive
 
 def test_measuring_nothing_is_an_error():
     symptom = pipeline._left_undone(report_of(troubled("skipped"), origin="one"), None)
-    assert (symptom.kind, symptom.figure) == ("broken", "one")
+    assert (symptom.kind, symptom.schedule) == ("broken", "one")
 
 
 def test_broken_is_announced_weekly(project, monkeypatch):

@@ -8,7 +8,7 @@ from watchd.files import put_blob
 from watchd.host.control import new_id, now
 from watchd.records.builds import Array, Build, Capture, Cell, Environment, Machine, Output, Source, digest_of
 from watchd.records.results import Latency, Outputs, Result, Run, RunReport, StudyReport
-from watchd.run.recording import record_ending, record_study
+from watchd.run.recording import Ending, record_ending, record_study
 from watchd.site import publishing
 from watchd.store import alerts
 from watchd.store.database import open_store
@@ -78,7 +78,7 @@ class History:
         for study in report.studies:
             record_study(project, report.run, study)
         with open_store(project) as store:
-            record_ending(store, [report.run])
+            record_ending(store, [report.run], Ending())
             queued = alerts.waiting_deliveries(store)
         if publish:
             publishing.publish(project, [report.run.id])

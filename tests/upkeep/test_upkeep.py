@@ -13,7 +13,7 @@ from watchd.errors import BadInput, Failure
 from watchd.goldens import moves
 from watchd.host.control import Control, now
 from watchd.records.builds import Selection
-from watchd.store import upkeep
+from watchd.store import backups
 from watchd.upkeep import retention
 
 
@@ -36,7 +36,7 @@ def test_a_backup_alone_brings_the_goldens_to_another_machine(project, tmp_path,
 def test_a_bad_backup_changes_nothing(project, tmp_path):
     History(project).run(new())
     backup = tmp_path / "it's a backup.duckdb"
-    upkeep.back_up(opened(project), backup)
+    backups.back_up(opened(project), backup)
     whole = backup.read_bytes()
     with duckdb.connect(tmp_path / "foreign.duckdb") as foreign:
         foreign.execute("CREATE TABLE mine (x INT)")
@@ -46,7 +46,7 @@ def test_a_bad_backup_changes_nothing(project, tmp_path):
     for data in [*bad, (tmp_path / "foreign.duckdb").read_bytes(), backup.read_bytes()]:
         backup.write_bytes(data)
         with pytest.raises(BadInput, match=backup.name):
-            upkeep.restore(opened(project), backup)
+            backups.restore(opened(project), backup)
         assert sql(project, "SELECT count(*) FROM results") == [(1,)]
     assert not list(project.root.glob(".watchd/replaced*"))
 
@@ -54,7 +54,7 @@ def test_a_bad_backup_changes_nothing(project, tmp_path):
 @pytest.mark.parametrize("kept", [0, 3 * 4096], ids=["whole", "blocks"])
 def test_a_damaged_database_says_how_to_restore_and_can_be(project, tmp_path, kept):
     History(project).run(new())
-    upkeep.back_up(opened(project), tmp_path / "backup")
+    backups.back_up(opened(project), tmp_path / "backup")
     sound = opened(project).database.read_bytes()
     opened(project).database.write_bytes(sound[:kept].ljust(len(sound), b"?"))
     assert "`watchd restore`" in project.watchd("status", expect=3).err
@@ -65,7 +65,7 @@ def test_a_damaged_database_says_how_to_restore_and_can_be(project, tmp_path, ke
 def test_a_backup_that_cannot_be_written_does_not_blame_the_database(project, tmp_path):
     History(project).run(new())
     with pytest.raises(Failure, match="could not be written") as caught:
-        upkeep.back_up(opened(project), tmp_path / "absent" / "backup")
+        backups.back_up(opened(project), tmp_path / "absent" / "backup")
     assert "restore" not in str(caught.value)
 
 

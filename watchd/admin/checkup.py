@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from watchd.alerts.announcing import DEAF, deaf_webhooks
+from watchd.alerts.announcing import deaf_webhooks
 from watchd.alerts.delivery import problems
 from watchd.config.machines import MachineConfig
 from watchd.config.project import Project
@@ -63,7 +63,7 @@ def _of_settings(project: Project) -> Iterator[Diagnosis]:
                 yield Diagnosis(f"the studies of {entry.name}", "missing", f"the source has none of {strays}")
     elif any(webhook.studies for webhook in settings.webhook):
         with open_store(project) as store:  # only a run sees the studies of a source that lies elsewhere
-            deaf = [one.symptom for one in alerts.findings(store) if one.symptom.figure.startswith(DEAF)]
+            deaf = [one.symptom for one in alerts.findings(store) if one.symptom.webhook]
     else:
         deaf = []
     yield from (Diagnosis("webhook studies", "missing", text) for text in dict.fromkeys(one.text for one in deaf))

@@ -7,7 +7,7 @@ from watchd.config.project import Project
 from watchd.config.settings import Webhook
 from watchd.records.alerts import KINDS, SEVERITIES, WHOLE_RUN, Finding, Notice, Symptom
 from watchd.records.builds import digest_of
-from watchd.records.results import Run
+from watchd.records.results import Run, common_id
 from watchd.report.messages import message_for
 from watchd.store import alerts
 from watchd.store.alerts import new_delivery
@@ -15,16 +15,9 @@ from watchd.store.database import Store
 from watchd.store.spool import Entry
 from watchd.text.patterns import matcher
 
-DEAF = "webhook:"  # with its name, the figure of a finding about a webhook's filter
-
 
 def add_messages(
-    store: Store,
-    entry: Entry,
-    request: str,
-    ended: Sequence[Run],
-    notices: Sequence[Notice],
-    standing: Sequence[Finding],
+    store: Store, entry: Entry, ended: Sequence[Run], notices: Sequence[Notice], standing: Sequence[Finding]
 ) -> None:
     """Besides the notices, a webhook gets each of the `standing` findings that has never reached it."""
     project, ran = store.project, {run.machine.name: run.id for run in ended}
@@ -41,7 +34,7 @@ def add_messages(
                 heard[one.id][webhook.label] = address or before or ""
         if wanted := [notice for notice in (*notices, *again) if wants(webhook, notice)]:
             body = message_for(webhook.kind, ended, wanted, project.settings.site.url or project.site.as_uri())
-            delivery = new_delivery(request, webhook.label, project.secrets.redact(body))
+            delivery = new_delivery(common_id(ended), webhook.label, project.secrets.redact(body))
             alerts.add_delivery(entry, replace(delivery, findings=tuple(notice.finding for notice in wanted)))
     alerts.add_findings(entry, (replace(f, heard=heard[f.id]) for f in standing if heard.get(f.id, f.heard) != f.heard))
 
@@ -59,7 +52,7 @@ def deaf_webhooks(project: Project, studies: Collection[str]) -> list[Symptom]:
         if webhook.studies and not any(map(matcher(webhook.studies), studies)):
             names = ", ".join(webhook.studies)
             text = f"webhook {webhook.label} hears of no study: the source has none of its `studies` ({names})"
-            found.append(Symptom(WHOLE_RUN, "broken", text, DEAF + webhook.label, mark=names))
+            found.append(Symptom(WHOLE_RUN, "broken", text, mark=names, webhook=webhook.label))
     return found
 
 

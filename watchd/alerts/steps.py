@@ -1,11 +1,11 @@
-"""Looks for steps in stored history: after a run, after an import, and for `watchd changes`."""
+"""Searches for steps in stored history: after a run, after an import, and for `watchd changes`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from watchd.errors import BadInput, unknown
 from watchd.host.control import now
-from watchd.judge.findings.following import matches
+from watchd.judge.findings.following import mutes
 from watchd.judge.steps.cell_steps import step_of, trace_steps
 from watchd.judge.steps.detection import find_shifts
 from watchd.judge.steps.step_alerts import Review, Watched, review
@@ -17,7 +17,7 @@ from watchd.store.database import Store
 from watchd.store.series import imported_series
 from watchd.store.spool import Entry
 from watchd.store.steps import add_steps, main_runs, measuring_machines, steps_on, stored_steps, timed_cells, tracks
-from watchd.text.patterns import matcher
+from watchd.text.patterns import series_chooser
 
 
 def steps_in(series: Series, threshold: float) -> tuple[Step, ...]:
@@ -56,13 +56,13 @@ def review_steps(store: Store, entry: Entry, run: Run) -> Review:
         for one in _watch(store, runs, [(cell, threshold) for cell, threshold, _ in timed])
     ]
     advisory = {cell.id for cell, _, only_advises in timed if only_advises}
-    mutes = [one.target for one in alerts.silences(store) if one.kind == "mute" and one.in_force(now())]
+    silences = [one for one in alerts.silences(store) if one.in_force(now())]
     found = review(
         [one for one in cells if one.cell.id not in advisory],
         runs,
         [mark for one in stored.values() for mark in one.marks],
         [finding.symptom for finding in alerts.findings(store, machine) if finding.symptom.kind == "step"],
-        lambda cell: any(matches(pattern, cell) for pattern in mutes),
+        lambda cell: any(mutes(one, cell) for one in silences),
     )
     rows = (SeriesSteps(machine, c.cell.id, tuple(c.steps), tuple(found.marks.get(c.cell.id, ()))) for c in cells)
     add_steps(entry, (row for row in rows if stored.get(row.series) != row))
@@ -99,12 +99,3 @@ def examine(store: Store, patterns: Sequence[str], machine: str | None, threshol
             for one in _watch(store, runs[name], chosen)
         ]
     return found
-
-
-def series_chooser(patterns: Sequence[str], names: Sequence[str]) -> Callable[[str], bool]:
-    """A pattern is a whole name, or its start up to a slash or a blank, such as a study. Each must fit some name."""
-    tests = {pattern: matcher((pattern, f"{pattern}/*", f"{pattern} *")) for pattern in patterns}
-    for pattern, test in tests.items():
-        if not any(map(test, names)):
-            raise BadInput(unknown("series or study", pattern, {*names, *(name.partition("/")[0] for name in names)}))
-    return lambda name: not tests or any(test(name) for test in tests.values())

@@ -8,7 +8,7 @@ from datetime import datetime
 from watchd.config.project import Project
 from watchd.errors import BadInput, unknown
 from watchd.host.control import now
-from watchd.judge.findings.following import matches
+from watchd.judge.findings.following import mutes
 from watchd.records.alerts import Finding, Silence
 from watchd.records.builds import Cell
 from watchd.site.publishing import republish
@@ -35,12 +35,12 @@ def mute(project: Project, pattern: str, who: str, reason: str, until: datetime 
         cells = [result.cell for name in project.machine_names for _, result in runs.latest_results(store, name)]
         cells += [Cell(path.stem) for path in (project.root / "studies").glob("[!_]*.py")]
         ids = [finding.id for finding in alerts.findings(store)]
-        if pattern not in ids and not any(matches(pattern, cell) for cell in cells):
+        earlier = {silence.target: silence for silence in alerts.silences(store) if silence.kind == "mute"}
+        silence = earlier.get(pattern) or Silence(f"mute-{secrets.token_hex(3)}", "mute", pattern, who, reason, now())
+        if pattern not in ids and not any(mutes(silence, cell) for cell in cells):
             names = [*ids, *(c.study for c in cells), *(f"{c.study}/{c.variant}" for c in cells if c.variant)]
             raise BadInput(unknown("study, variant or finding", pattern, names))
-        earlier = {silence.target: silence.id for silence in alerts.silences(store) if silence.kind == "mute"}
-        name = earlier.get(pattern, f"mute-{secrets.token_hex(3)}")
-        return _keep(store, [Silence(name, "mute", pattern, who, reason, now(), until)])
+        return _keep(store, [replace(silence, who=who, reason=reason, time=now(), until=until)])
 
 
 def lift(project: Project, name: str) -> list[Silence]:

@@ -144,7 +144,7 @@ def _machine(store: Store, machine: MachineConfig, findings: Sequence[Finding]) 
 def _failed_runs(store: Store, findings: Sequence[Finding]) -> list[LastRun]:
     project, found = store.project, []
     broken = {
-        (finding.run, finding.symptom.figure): finding.symptom.text
+        (finding.run, finding.symptom.schedule): finding.symptom.text
         for finding in findings
         if finding.symptom.kind == "broken"
     }

@@ -154,7 +154,9 @@ def move(store: Store, goldens: Sequence[Golden], ending: str) -> None:
     add_goldens(store, entry, goldens)
     for machine in {golden.machine.name for golden in goldens}:
         settled = _settled(store, [golden for golden in goldens if golden.machine.name == machine])
-        alerts.add_findings(entry, (replace(one, closed=now(), ending=ending + _stamp(goldens[0])) for one in settled))
+        batch = goldens[0].batch
+        closed = (replace(one, closed=now(), ending=f"{ending} (move {batch})", move=batch) for one in settled)
+        alerts.add_findings(entry, closed)
     store.commit(entry)
     republish(store)
 
@@ -175,26 +177,19 @@ def _settled(store: Store, goldens: Sequence[Golden]) -> list[Finding]:
     ]
 
 
-def _stamp(golden: Golden) -> str:
-    """Ends the ending of each finding that a move closes, so that a rollback can find them."""
-    return f" (move {golden.batch})"
-
-
 def _reopened(store: Store, undone: Sequence[Golden], history: Sequence[Golden]) -> list[Finding]:
     """What the undone move closed, unless a later run has opened the same finding again."""
     staying = {g.place for g in history if g.batch == undone[0].batch} - {g.place for g in undone}
     studies = {(golden.machine.name, study) for golden in undone for study in (WHOLE_RUN.study, golden.cell.study)}
     findings = alerts.findings(store, closed_too=True)
-    still_open = {
-        (f.machine, f.symptom.cell.id, f.symptom.kind, f.symptom.figure) for f in findings if f.closed is None
-    }
+    still_open = {(f.machine, f.symptom.key) for f in findings if f.closed is None}
     return [
-        replace(f, closed=None, ending=None, announced=None, announced_at=None)  # so that the next run alerts again
+        replace(f, closed=None, ending=None, move=None, announced=None, announced_at=None)  # the next run alerts again
         for f in findings
-        if (f.ending or "").endswith(_stamp(undone[0]))
+        if f.move == undone[0].batch
         and (f.machine, f.symptom.cell.study) in studies
         and (f.machine, f.symptom.cell.id) not in staying
-        and (f.machine, f.symptom.cell.id, f.symptom.kind, f.symptom.figure) not in still_open
+        and (f.machine, f.symptom.key) not in still_open
     ]
 
 

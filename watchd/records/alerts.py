@@ -51,7 +51,7 @@ class Symptom:
     cell: Cell
     kind: str
     text: str
-    figure: str = ""
+    figure: str = ""  # the name of the figure that is slower or worse; empty for the time of the whole call
     change: float | None = None
     low: float | None = None
     high: float | None = None
@@ -61,6 +61,21 @@ class Symptom:
     between: tuple[Source, Source] | None = None  # for a step: the sources just before and just after it
     extent: Extent | None = None
     cells: tuple[str, ...] = ()  # ids of those that left the watch
+    coverage: str = ""  # the key of the Coverage that they left
+    schedule: str = ""  # the one that is broken or unfinished
+    webhook: str = ""  # the one that hears of no study
+    step: str = ""  # tells one step of a cell from another
+    unlike_reference: bool = False  # it is wrong against the reference, so only a run with the reference can clear it
+
+    @property
+    def subject(self) -> str:
+        """Tells apart one cell's findings of one kind. Messages give it as `figure`."""
+        return f"webhook:{self.webhook}" if self.webhook else self.coverage or self.schedule or self.step or self.figure
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """The same for all sightings of one finding."""
+        return self.cell.id, self.kind, self.subject
 
     @property
     def size(self) -> float:
@@ -88,6 +103,7 @@ class Finding:
     closed: datetime | None = None
     ending: str | None = None
     heard: dict[str, str] | None = None  # the webhooks that were sent it, with digests of their URLs; None: unknown
+    move: str | None = None  # the batch of the goldens that closed it, whose rollback opens it again
 
 
 @dataclass(frozen=True)
@@ -111,6 +127,7 @@ class Silence:
     reason: str
     time: datetime
     until: datetime | None = None
+    shell_pattern: bool = False  # a mute that was stored when ? and [] were special too
 
     def in_force(self, now: datetime) -> bool:
         return self.until is None or now < self.until

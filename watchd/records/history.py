@@ -46,8 +46,9 @@ class Mark:
     time: datetime
     seen: datetime  # the newest point at that moment: a step that begins later is another
     change: float
-    scope: Cell | None = None  # with `figure`, the key of its finding, if it got one
-    figure: str = ""
+    scope: Cell | None = None  # the cell of its finding, if it got one
+    figure: str = ""  # the `step` of that finding's symptom
+    basis: Basis = "paired"
 
 
 @dataclass(frozen=True)

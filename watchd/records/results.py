@@ -111,6 +111,7 @@ class Outputs:
     max_abs: float | None = None
     relative: float | None = None  # the largest
     nonfinite: int = 0  # the candidate's elements that are NaN or infinite
+    failure: str | None = None  # of `wrong`: the reason, without which call it struck
 
 
 @dataclass(frozen=True)
@@ -202,6 +203,11 @@ class RunReport:
 def request_of(run: str) -> str:
     """The id of the request that made the run with this id."""
     return run.partition(".")[0]
+
+
+def common_id(runs: Sequence[Run]) -> str:
+    """Names one or more runs of a request."""
+    return runs[0].id if len(runs) == 1 else request_of(runs[0].id)
 
 
 def as_one(reports: Sequence[RunReport]) -> RunReport:

@@ -148,7 +148,7 @@ def _json(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> dict
             "event": notice.event,
             "kind": notice.symptom.kind,
             "severity": KINDS[notice.symptom.kind],
-            "figure": notice.symptom.figure or None,
+            "figure": notice.symptom.subject or None,
             "text": notice.symptom.text,
             "change": notice.symptom.change,
             "low": notice.symptom.low,

@@ -37,7 +37,7 @@ def review_source(
     known = [one.symptom for one in alerts.findings(store, machine) if one.symptom.kind == "unwatched"]
     over = [one for one in known if is_back(one, latest.get(one.cell.study, {}))]
     standing = [one for one in known if one.cell.study in latest and one not in over]
-    return [*{(one.cell.id, one.figure): one for one in (*standing, *_untold(store, machine, left))}.values()], over
+    return [*{one.key: one for one in (*standing, *_untold(store, machine, left))}.values()], over
 
 
 def _scheduled(store: Store, machine: str, study: str, coverage: Coverage) -> Coverage:
@@ -52,5 +52,5 @@ def _scheduled(store: Store, machine: str, study: str, coverage: Coverage) -> Co
 def _untold(store: Store, machine: str, symptoms: list[Symptom]) -> list[Symptom]:
     """A study that no longer runs shows the same departure at every run's end, also once that was acknowledged."""
     findings = alerts.findings(store, machine, closed_too=True) if symptoms else []
-    told = {(f.symptom.cell.id, f.symptom.figure, f.symptom.mark) for f in findings if f.ending != "recovered"}
-    return [one for one in symptoms if (one.cell.id, one.figure, one.mark) not in told]
+    told = {(f.symptom.key, f.symptom.mark) for f in findings if f.ending != "recovered"}
+    return [one for one in symptoms if (one.key, one.mark) not in told]

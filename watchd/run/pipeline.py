@@ -24,7 +24,7 @@ from watchd.records.requests import Options, Request
 from watchd.records.results import ON_DEMAND, Run, RunReport, request_of
 from watchd.remote.dispatch import machines_for, on_each
 from watchd.run.machine_runs import MachineRun
-from watchd.run.recording import broken, record_ending
+from watchd.run.recording import Ending, broken, record_ending
 from watchd.scheduling import queue
 from watchd.site.upload import publish_and_upload
 from watchd.store import runs
@@ -105,7 +105,7 @@ def _recover(project: Project, control: Control, locks: Sequence[IO[bytes]]) -> 
     for request, of_one_request in dead.items():
         with holding_alerts(project, control.say):
             with open_store(project) as store:
-                record_ending(store, of_one_request, watched=False)  # which source it was died with it
+                record_ending(store, of_one_request, Ending(watched=False))  # which source it was died with it
             # The next run writes the site again, and tells of what stands in the way.
             with suppress(Exception), open_context(project, project.home, control, request, locks) as context:
                 publish_and_upload(context, [run.id for run in of_one_request])
@@ -217,7 +217,7 @@ def _end(
         beat = scheduled and measured and not unheard and all(stop != "interrupted" for _, stop in ending)
         if ending:
             ended = [report.run for report, _ in ending]
-            told = record_ending(store, ended, undone, beat=beat, studies=present, idle=idle, watched=watched)
+            told = record_ending(store, ended, Ending(watched, present if watched else None, idle, undone, beat))
             for notice in told:  # no result shows these
                 if notice.symptom.kind == "unwatched" and notice.event != "recovered":
                     context.say(f"{notice.symptom.text}. If that is meant: watchd alerts ack {notice.finding}")
@@ -238,7 +238,7 @@ def _left_undone(report: RunReport, stop: StopReason | None, excused: bool = Fal
         # The studies that are left take turns, so their names are no part of the cause.
         if nothing:
             return replace(broken(run, f"nothing was measured: {run.reason}"), mark=stop)
-        return Symptom(WHOLE_RUN, "unfinished", run.reason or "", run.origin, mark=stop)
+        return Symptom(WHOLE_RUN, "unfinished", run.reason or "", mark=stop, schedule=run.origin)
     if run.state == "finished" and nothing and not excused:
         return broken(run, "nothing was measured: every study was skipped")
     return None

@@ -1,9 +1,9 @@
 """Stores a finished study with its goldens and findings, and a finished run with its message."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from watchd.alerts.announcing import DEAF, add_messages, deaf_webhooks
+from watchd.alerts.announcing import add_messages, deaf_webhooks
 from watchd.alerts.steps import review_steps
 from watchd.builds.caches import output_blobs, source_blobs
 from watchd.config.project import Project
@@ -14,15 +14,41 @@ from watchd.judge.findings.following import Outlook, follow, outlook_from, silen
 from watchd.judge.findings.symptoms import cause_mark, study_symptoms
 from watchd.records.alerts import HEARTBEAT, WHOLE_RUN, Finding, Notice, Symptom
 from watchd.records.builds import Golden, Machine
-from watchd.records.results import Coverage, Result, Run, StudyReport, request_of
+from watchd.records.results import Coverage, Result, Run, StudyReport, common_id
 from watchd.run.coverage import review_source, review_study
 from watchd.store import alerts
-from watchd.store.alerts import new_delivery
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import add_goldens, current_goldens
 from watchd.store.runs import add_run, add_study
 from watchd.store.spool import Entry
 from watchd.text.phrases import count
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What a request knows at its end, besides its runs."""
+
+    watched: bool = True  # they ran the watched source, and not another ref
+    studies: Collection[str] | None = None  # all that the watched source has, if the request got that far
+    idle: Mapping[str, Coverage] = field(default_factory=dict)  # those on demand, or with no cell in the profile
+    undone: Mapping[str, Symptom | None] = field(default_factory=dict)  # by run: what its schedule left undone
+    beat: bool = False  # the heartbeat is due
+
+
+@dataclass(frozen=True)
+class _Transaction:
+    store: Store
+    entry: Entry = field(default_factory=Entry)
+    notices: list[Notice] = field(default_factory=list)
+
+    def follow(self, run: Run, symptoms: Sequence[Symptom], outlook: Callable[[Symptom], Outlook]) -> list[Finding]:
+        """Adds the findings that changed, and their notices. Returns those that are now open and not silenced."""
+        known, silences = alerts.findings(self.store, run.machine.name), alerts.silences(self.store)
+        changed, notices = follow(known, symptoms, outlook, silences, run, now())
+        alerts.add_findings(self.entry, changed)
+        self.notices.extend(notices)
+        latest = {finding.id: finding for finding in (*known, *changed)}
+        return [one for one in latest.values() if not one.closed and not silencing(one, silences, now())]
 
 
 def record_study(project: Project, run: Run, report: StudyReport, *, watched: bool = True) -> None:
@@ -44,8 +70,9 @@ def record_study(project: Project, run: Run, report: StudyReport, *, watched: bo
             add_goldens(store, entry, [golden for golden in earned if watched or golden.action == "new"])
             report, left = review_study(store, run.machine.name, report, goldens.values())
             symptoms, outlook = _findings_in(run, report, goldens)
-            _, notices = _follow(store, entry, run, [*symptoms, *left], outlook if watched else _unseen)
-            alerts.add_notices(entry, notices, sent=False)
+            changes = _Transaction(store, entry)
+            changes.follow(run, [*symptoms, *left], outlook if watched else _unseen)
+            alerts.add_notices(entry, changes.notices, sent=False)
         add_study(entry, run.id, report)
         store.commit(entry)
 
@@ -79,90 +106,54 @@ def _only_hardware(result: Result, run: Run, goldens: dict[str, Golden]) -> bool
     )
 
 
-def _follow(
-    store: Store, entry: Entry, run: Run, symptoms: Sequence[Symptom], outlook: Callable[[Symptom], Outlook]
-) -> tuple[list[Finding], list[Notice]]:
-    """The findings that are now open and not silenced, and what to say."""
-    known, silences = alerts.findings(store, run.machine.name), alerts.silences(store)
-    changed, notices = follow(known, symptoms, outlook, silences, run, now())
-    alerts.add_findings(entry, changed)
-    latest = {finding.id: finding for finding in (*known, *changed)}
-    return [one for one in latest.values() if not one.closed and not silencing(one, silences, now())], notices
-
-
-def record_ending(
-    store: Store,
-    ended: Sequence[Run],
-    undone: Mapping[str, Symptom | None] | None = None,
-    *,
-    beat: bool = False,
-    studies: Collection[str] | None = None,
-    idle: Mapping[str, Coverage] | None = None,
-    watched: bool = True,
-) -> list[Notice]:
-    """Stores how the runs of one request ended, with one message about them all for each webhook.
-
-    `undone` says, by run, what a schedule left undone. `studies` are all that the source has, if it got that far.
-    `idle` are those of them that are on demand, or have no cell in the profile.
-    """
-    project, entry = store.project, Entry()
-    notices: list[Notice] = []
-    standing: list[Finding] = []
-    studies, idle = studies if watched else None, idle or {}
+def record_ending(store: Store, ended: Sequence[Run], ending: Ending) -> list[Notice]:
+    """Stores how the runs of one request ended, with one message about them all for each webhook."""
+    project, changes, standing = store.project, _Transaction(store), []
+    entry, notices, studies = changes.entry, changes.notices, ending.studies
     for run in ended:
         add_run(entry, run)
         notices += alerts.unsent_notices(store, run.id)
-        if not run.side:
-            still_open, more = _close_run(store, entry, run, (undone or {}).get(run.id), studies, idle, watched)
-            standing += still_open
-            notices += more
-    ran = {run.machine.name: run.id for run in ended}
+        standing += [] if run.side else _close_run(changes, run, ending)
+    ran = {run.machine.name for run in ended}
     for name in project.machine_names if studies is not None and not ended[0].side else ():
         if name not in ran and not project.settings.schedules_of(name):  # it may never have a run of its own again
-            left, _ = review_source(store, name, studies or (), idle, current_goldens(store, name))
-            notices += _follow(store, entry, replace(ended[0], machine=Machine(name, {})), left, _unseen)[1]
-    if project.settings.machine and watched:  # no run will ever clear those
+            left, _ = review_source(store, name, studies or (), ending.idle, current_goldens(store, name))
+            changes.follow(replace(ended[0], machine=Machine(name, {})), left, _unseen)
+    if project.settings.machine and ending.watched:  # no run will ever clear those
         alerts.add_findings(entry, (replace(f, closed=now(), ending="gone") for f in alerts.orphaned_findings(store)))
     alerts.add_notices(entry, notices, sent=True)
-    request = ended[0].id if len(ended) == 1 else request_of(ended[0].id)
-    add_messages(store, entry, request, ended, notices, standing)
+    add_messages(store, entry, ended, notices, standing)
     # When alerts don't arrive, a missing ping is the only way left to tell anyone.
     unheard = alerts.failing_webhooks(store) & {webhook.label for webhook in project.settings.webhook}
-    if beat and project.settings.heartbeat and any(run.state != "failed" for run in ended) and not unheard:
-        alerts.add_delivery(entry, new_delivery(request, HEARTBEAT, ""))
+    if ending.beat and project.settings.heartbeat and any(run.state != "failed" for run in ended) and not unheard:
+        alerts.add_delivery(entry, alerts.new_delivery(common_id(ended), HEARTBEAT, ""))
     store.commit(entry)
     return notices
 
 
-def _close_run(
-    store: Store,
-    entry: Entry,
-    run: Run,
-    undone: Symptom | None,
-    studies: Collection[str] | None,
-    idle: Mapping[str, Coverage],
-    watched: bool,
-) -> tuple[list[Finding], list[Notice]]:
+def _close_run(changes: _Transaction, run: Run, ending: Ending) -> list[Finding]:
     """Follows the findings that only a whole run can show."""
-    project, goldens = store.project, current_goldens(store, run.machine.name)
-    left, back = review_source(store, run.machine.name, studies or (), idle, goldens)
+    store, studies = changes.store, ending.studies
+    goldens = current_goldens(store, run.machine.name)
+    left, back = review_source(store, run.machine.name, studies or (), ending.idle, goldens)
     symptoms = _hardware(goldens, run) if run.machine.hardware else []
     symptoms += [broken(run, run.reason or "")] if run.state == "failed" else []
-    symptoms += [undone] if undone else []
-    symptoms += deaf_webhooks(project, studies) if studies is not None else []
-    steps = review_steps(store, entry, run)
+    symptoms += filter(None, [ending.undone.get(run.id)])
+    symptoms += deaf_webhooks(store.project, studies) if studies is not None else []
+    steps = review_steps(store, changes.entry, run)
 
     def outlook(one: Symptom) -> Outlook:
         if one in back:
             return "clear"
-        return steps.outlooks.get((one.cell.id, one.figure)) or _run_outlook(one, run, project, studies)
+        return steps.outlooks.get((one.cell.id, one.step)) or _run_outlook(one, run, store.project, studies)
 
-    return _follow(store, entry, run, [*symptoms, *left, *steps.symptoms], outlook if watched else _unseen)
+    return changes.follow(run, [*symptoms, *left, *steps.symptoms], outlook if ending.watched else _unseen)
 
 
 def broken(run: Run, reason: str) -> Symptom:
     """Each schedule has its own, since one may fail every night while another works."""
-    return Symptom(WHOLE_RUN, "broken", reason, "" if run.origin == "manual" else run.origin, mark=cause_mark(reason))
+    schedule = "" if run.origin == "manual" else run.origin
+    return Symptom(WHOLE_RUN, "broken", reason, mark=cause_mark(reason), schedule=schedule)
 
 
 def _hardware(goldens: Sequence[Golden], run: Run) -> list[Symptom]:
@@ -179,9 +170,9 @@ def _run_outlook(symptom: Symptom, run: Run, project: Project, studies: Collecti
         deleted = studies is not None and symptom.cell.study not in (WHOLE_RUN.study, *studies)
         return "gone" if deleted and symptom.kind != "vanished" else "unseen"
     schedules = [schedule.label for schedule in project.settings.schedules_of(run.machine.name)]
-    if symptom.kind == "hardware" or (symptom.kind == "unfinished" and symptom.figure not in schedules):
+    if symptom.kind == "hardware" or (symptom.kind == "unfinished" and symptom.schedule not in schedules):
         return "gone"
-    if symptom.figure.startswith(DEAF):
+    if symptom.webhook:
         return "unseen" if studies is None else "clear"
-    speaks_for_it = symptom.figure == run.origin or symptom.figure not in schedules
+    speaks_for_it = symptom.schedule == run.origin or symptom.schedule not in schedules
     return "clear" if run.state == "finished" and speaks_for_it else "unseen"

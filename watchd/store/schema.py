@@ -4,18 +4,47 @@ from duckdb import DuckDBPyConnection
 
 from watchd.errors import BadInput
 
-# These tables' rows have a `sequence`, the order in which they were stored, since a clock can be set back.
-# Each is listed with what orders the rows that come in together.
-NUMBERED = {"runs": "started", "deliveries": "created", "bisections": "(record ->> 'time')::TIMESTAMP"}
 
-
-def number_new_rows(table: str) -> str:
+def _numbering(table: str, order: str) -> str:
+    """`sequence` is the order in which rows were stored, since a clock can be set back. `order` breaks ties."""
     return (
         f"UPDATE {table} SET sequence = (SELECT coalesce(max(sequence), 0) FROM {table}) + place FROM ("
-        f" SELECT id, row_number() OVER (ORDER BY {NUMBERED[table]}, id) AS place FROM {table} WHERE sequence IS NULL"
+        f" SELECT id, row_number() OVER (ORDER BY {order}, id) AS place FROM {table} WHERE sequence IS NULL"
         f") AS added WHERE {table}.id = added.id"
     )
 
+
+def _adding(table: str, fields: str, where: str) -> str:
+    return f"UPDATE {table} SET record = json_merge_patch(record, {{{fields}}}) WHERE {where}"
+
+
+# Schema 3 kept these in a symptom's `figure` and `text`, in a finding's `ending`, and in a mark's `figure`.
+_KIND, _FIGURE = "(record ->> '$.symptom.kind')", "(record ->> '$.symptom.figure')"
+_SYMPTOM = f"""symptom: {{
+    webhook: if({_KIND} = 'broken' AND {_FIGURE} LIKE 'webhook:%', {_FIGURE}[9:], ''),
+    schedule: if({_KIND} IN ('broken', 'unfinished') AND {_FIGURE} NOT LIKE 'webhook:%', {_FIGURE}, ''),
+    step: if({_KIND} = 'step', {_FIGURE}, ''),
+    coverage: if({_KIND} = 'unwatched', {_FIGURE}, ''),
+    unlike_reference: {_KIND} = 'wrong'
+        AND regexp_matches(record ->> '$.symptom.text', '^(not bit-equal to|outside its tolerance of) the reference')
+}}"""
+_MOVE = r"move: nullif(regexp_extract(record ->> 'ending', ' \(move (\S+)\)$', 1), '')"
+_MARKS = """marks: [json_merge_patch(mark, {basis: if((mark ->> 'figure') LIKE 'golden%', 'golden', 'paired')})
+    FOR mark IN json_extract(record, '$.marks[*]')]"""
+_OLD_SYMPTOM = "NOT json_exists(record, '$.symptom.step')"
+# By table: fills in what its rows lack, and leaves the others alone. Each spool entry gets this too, since it may
+# have waited through an upgrade.
+COMPLETIONS = {
+    "runs": _numbering("runs", "started"),
+    "deliveries": _numbering("deliveries", "created"),
+    "bisections": _numbering("bisections", "(record ->> 'time')::TIMESTAMP"),
+    "findings": _adding("findings", f"{_SYMPTOM}, {_MOVE}", _OLD_SYMPTOM),
+    "notices": _adding("notices", _SYMPTOM, _OLD_SYMPTOM),
+    "steps": _adding("steps", _MARKS, "json_exists(record, '$.marks[0]') > json_exists(record, '$.marks[0].basis')"),
+    "silences": _adding(
+        "silences", "shell_pattern: (record ->> 'kind') = 'mute'", "(record -> 'shell_pattern') IS NULL"
+    ),
+}
 
 MIGRATIONS = [
     """
@@ -100,15 +129,8 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN sequence BIGINT;
     ALTER TABLE deliveries ADD COLUMN sequence BIGINT;
     ALTER TABLE bisections ADD COLUMN sequence BIGINT;
-    UPDATE runs SET sequence = place
-        FROM (SELECT id, row_number() OVER (ORDER BY started, id) AS place FROM runs) old WHERE runs.id = old.id;
-    UPDATE deliveries SET sequence = place
-        FROM (SELECT id, row_number() OVER (ORDER BY created, id) AS place FROM deliveries) old
-        WHERE deliveries.id = old.id;
-    UPDATE bisections SET sequence = place
-        FROM (SELECT id, row_number() OVER (ORDER BY (record ->> 'time')::TIMESTAMP) AS place FROM bisections) old
-        WHERE bisections.id = old.id
-    """,
+    """
+    + ";".join(COMPLETIONS.values()),
 ]
 
 

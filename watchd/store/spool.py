@@ -14,7 +14,7 @@ from duckdb import DuckDBPyConnection
 
 from watchd.errors import Failure
 from watchd.files import children, link_or_copy, remove, sync, write_atomically
-from watchd.store.schema import NUMBERED, number_new_rows
+from watchd.store.schema import COMPLETIONS
 
 BLOB_BYTES_AT_ONCE = 64 << 20
 # What an entry's own content can cause. A full disk or a damaged database is not among them: the entry must wait.
@@ -111,8 +111,8 @@ def _insert(connection: DuckDBPyConnection, folder: Path) -> None:
             "AND parse_filename(filename) NOT IN (SELECT digest FROM blobs)",
             [[glob.escape(str(path)) for path in batch]],
         )
-    for table in rows.keys() & NUMBERED:
-        connection.execute(number_new_rows(table))
+    for table in rows.keys() & COMPLETIONS:
+        connection.execute(COMPLETIONS[table])
     connection.execute("INSERT INTO applied VALUES (?)", [folder.name])
     connection.commit()
 

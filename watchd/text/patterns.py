@@ -1,15 +1,16 @@
-"""Names chosen with * on the command line and in settings."""
+"""The one language of name patterns: * is any text, and every other character stands for itself."""
 
-import fnmatch
 import re
 from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+
+from watchd.errors import BadInput, unknown
 
 
-def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """Only * is special: benchmarks' names are full of brackets and question marks."""
-    parts = [fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", pattern)) for pattern in patterns]
-    compiled = [re.compile(part) for part in parts]
-    return lambda name: any(pattern.match(name) for pattern in compiled)
+def matcher(patterns: Iterable[str], *, shell: bool = False) -> Callable[[str], bool]:
+    """Benchmarks' names are full of brackets and question marks. With `shell`, those may also be wildcards."""
+    globs = [glob for text in patterns for glob in (re.sub(r"[\[?]", r"[\g<0>]", text), *[text] * shell)]
+    return lambda name: any(fnmatchcase(name, glob) for glob in globs)
 
 
 def overlap(one: str, other: str) -> bool:
@@ -27,3 +28,12 @@ def expanded(asked: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
     for text in asked:
         names.update([text] if text in known else list(filter(matcher([text]), known)) or [text])
     return tuple(sorted(names))
+
+
+def series_chooser(patterns: Collection[str], names: Collection[str]) -> Callable[[str], bool]:
+    """A pattern may also match a name's start up to a slash or a blank, such as a study. Each must match some name."""
+    tests = {pattern: matcher((pattern, f"{pattern}/*", f"{pattern} *")) for pattern in patterns}
+    for pattern, test in tests.items():
+        if not any(map(test, names)):
+            raise BadInput(unknown("series or study", pattern, {*names, *(name.partition("/")[0] for name in names)}))
+    return lambda name: not tests or any(test(name) for test in tests.values())

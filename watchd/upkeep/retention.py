@@ -10,7 +10,7 @@ from watchd.files import children, remove, write_atomically
 from watchd.host.control import Control, machine_turn, now
 from watchd.scheduling import queue
 from watchd.site.publishing import publish_all, republish
-from watchd.store import runs, upkeep
+from watchd.store import backups, retention, runs
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import current_goldens
 from watchd.upkeep.caches import tidy_caches
@@ -31,7 +31,7 @@ def prune(project: Project, control: Control, days: float | None, dry_run: bool)
         before = _size(project)
         with open_store(project) as store:
             store.require_own("prune")
-            expired = upkeep.expired_runs(store, cutoff, project.settings.retention.runs)
+            expired = retention.expired_runs(store, cutoff, project.settings.retention.runs)
             if dry_run:
                 return Pruned(len(expired), before, before)
             # Caches first: on a full disk, the database needs room even to delete.
@@ -48,7 +48,7 @@ def prune_when_due(project: Project) -> None:
     with open_store(project) as store:
         if store.held_by:
             return
-        expired = upkeep.expired_runs(store, cutoff, project.settings.retention.runs)
+        expired = retention.expired_runs(store, cutoff, project.settings.retention.runs)
         _drop(store, expired, cutoff)
         if expired:
             republish(store)  # or pages would link to the runs that went
@@ -66,11 +66,11 @@ def _cutoff(days: float) -> datetime:
 def _drop(store: Store, expired: list[str], cutoff: datetime) -> None:
     project = store.project
     if expired:
-        sources = upkeep.needed_sources(store, expired)
+        sources = retention.needed_sources(store, expired)
         cached = {path.name for path in children(project.blobs)}
         store.fetch_blobs({source.digest for source in sources})
         present = [source for source in sources if (project.blobs / source.digest).exists()]
-        upkeep.drop_expired(
+        retention.drop_expired(
             store, expired, {digest for source in present for digest in caches.source_blobs(project, source)}
         )
         for path in children(project.blobs):
@@ -86,7 +86,7 @@ def _drop(store: Store, expired: list[str], cutoff: datetime) -> None:
 
 
 def _compact(project: Project) -> None:
-    upkeep.compact(project)
+    backups.compact(project)
     write_atomically(project.state / "compacted", str(project.database.stat().st_size))
 
 

@@ -24,7 +24,7 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Copy all history and goldens into one file. The daemon can keep running."""
-    from watchd.store.upkeep import back_up
+    from watchd.store.backups import back_up
 
     opened = open_project(project)
     if target is None or target.is_dir():
@@ -46,14 +46,14 @@ def restore(
 ) -> None:
     """Put a backup in the database's place. The present database is kept beside it."""
     from watchd.site.publishing import publish_all
-    from watchd.store import upkeep
+    from watchd.store import backups
     from watchd.store.database import open_store
 
     opened = open_project(project)
     if holder := queue.daemon_of(opened):
         raise BadInput(f"stop the daemon first ({holder})")
     with common.progress() as control, machine_turn(opened, control, "`watchd restore`"):
-        aside, machines = upkeep.restore(opened, source)
+        aside, machines = backups.restore(opened, source)
         if len(machines) == 1:  # the goldens belong to that name
             write_atomically(opened.state / "machine", machines[0] + "\n")
         with open_store(open_project(opened.root)) as store:

@@ -19,6 +19,7 @@ from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
 from watchd.records.history import Series
+from watchd.text.patterns import series_chooser
 from watchd.text.phrases import count, shorten
 
 if TYPE_CHECKING:
@@ -201,8 +202,6 @@ def _bound(flag: str, text: str | None) -> datetime | None:
 
 
 def _chosen(project: Project, found: list[Series], names: list[str], machine: str | None) -> list[Series]:
-    from watchd.alerts.steps import series_chooser
-
     if machine is not None:
         if machine not in (machines := {*project.machine_names, *(one.machine for one in found if one.machine)}):
             raise BadInput(unknown("machine", machine, machines))

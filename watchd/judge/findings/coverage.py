@@ -33,9 +33,9 @@ def departures(before: Coverage, after: Coverage, cells: Mapping[str, Cell], mac
             first = min((cells[name] for name in left), key=lambda cell: cell.label)
             others = f" and {phrases.count(len(left) - 1, 'other cell')}" if len(left) > 1 else ""
             text = f"{first.label}{others} {words} on {machine}"
-            found.append(Symptom(Cell(first.study), "unwatched", text, way, mark=since, cells=tuple(left)))
+            found.append(Symptom(Cell(first.study), "unwatched", text, mark=since, cells=tuple(left), coverage=way))
     return found
 
 
 def is_back(symptom: Symptom, coverage: Coverage) -> bool:
-    return coverage.get(symptom.figure, frozenset()).issuperset(symptom.cells)
+    return coverage.get(symptom.coverage, frozenset()).issuperset(symptom.cells)

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from fnmatch import fnmatchcase
 from typing import Literal
 
-from watchd.judge.outputs.verdicts import UNLIKE_REFERENCE
 from watchd.records.alerts import Extent, Finding, Notice, Silence, Symptom
 from watchd.records.builds import Cell, digest_of
 from watchd.records.results import Result, Run, StudyReport
+from watchd.text.patterns import matcher
 
 # These come and go by chance, so one good run proves little.
 CLEAR_RUNS = {"slower": 2, "worse": 2, "unstable": 2, "noisy": 2, "step": 2}
@@ -22,8 +21,8 @@ REMINDED = ("broken", "unfinished")
 REMIND_AFTER = timedelta(days=7, hours=-1)
 OUTPUT_KINDS = ("wrong", "unstable", "changed")  # each hides those after it
 
-# What a run says of a finding whose symptom it did not show. "doubtful": it looked, and the cell is near the edge.
-# "gone": there is nothing left to look at, so the finding closes without a word.
+# What a run says of a finding whose symptom it did not show. "doubtful": it measured, and the cell is near the edge.
+# "gone": there is nothing left to measure, so the finding closes without a word.
 Outlook = Literal["clear", "doubtful", "unseen", "gone"]
 
 
@@ -36,17 +35,17 @@ def follow(
     now: datetime,
 ) -> tuple[list[Finding], list[Notice]]:
     """The findings that changed, and what to say of them. `known` are the open ones."""
-    waiting = {_key(finding.symptom): finding for finding in known}
+    waiting = {finding.symptom.key: finding for finding in known}
     findings, notices = [], []
     for symptom in symptoms:
-        if before := waiting.pop(_key(symptom), None):
+        if before := waiting.pop(symptom.key, None):
             finding = replace(before, symptom=symptom, run=run.id, sightings=before.sightings + 1, clear_runs=0)
             if (said := finding.announced) and said.extent is None and symptom.extent:
                 # Announced with no extent, so today's stands for it. Only other bits can be known to be news.
                 extent = symptom.extent if symptom.mark == said.mark else replace(symptom.extent, nonfinite=0)
                 finding = replace(finding, announced=replace(said, extent=extent))
         else:
-            name = digest_of(run.id, run.machine.name, _key(symptom))[:8]
+            name = digest_of(run.id, run.machine.name, symptom.key)[:8]
             finding = Finding(name, run.machine.name, symptom, now, run.id, heard={})
         if event := _event(finding, silences, now):
             notices.append(Notice(run.id, finding.id, event, symptom))
@@ -68,10 +67,6 @@ def _without_symptom(finding: Finding, seen: Outlook, now: datetime) -> Finding:
     finding = replace(finding, clear_runs=finding.clear_runs + 1 if seen == "clear" else 0)
     needed = CLEAR_RUNS.get(finding.symptom.kind, 1) if finding.announced else 1
     return replace(finding, closed=now, ending="recovered") if finding.clear_runs >= needed else finding
-
-
-def _key(symptom: Symptom) -> tuple[str, str, str]:
-    return symptom.cell.id, symptom.kind, symptom.figure
 
 
 def _event(
@@ -122,15 +117,12 @@ def _muted(finding: Finding, silences: Sequence[Silence], now: datetime) -> bool
 def _covers(silence: Silence, finding: Finding) -> bool:
     """No pattern covers the whole run: whoever mutes every study still needs to hear that nothing runs."""
     cell = finding.symptom.cell
-    return silence.target == finding.id or (
-        silence.kind == "mute" and bool(cell.study) and matches(silence.target, cell)
-    )
+    return silence.target == finding.id or (bool(cell.study) and mutes(silence, cell))
 
 
-def matches(pattern: str, cell: Cell) -> bool:
-    """A name with brackets in it stands for itself too."""
+def mutes(silence: Silence, cell: Cell) -> bool:
     names = (cell.study, f"{cell.study}/{cell.variant}", cell.label)
-    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+    return silence.kind == "mute" and any(map(matcher([silence.target], shell=silence.shell_pattern), names))
 
 
 def outlook_from(report: StudyReport) -> Callable[[Symptom], Outlook]:
@@ -166,7 +158,7 @@ def _cell_outlook(symptom: Symptom, result: Result) -> Outlook:
         return "unseen"
     if symptom.kind in ("slower", "worse"):
         return _size_outlook(symptom, result)
-    if symptom.kind == "wrong" and result.unverified and any(words in symptom.text for words in UNLIKE_REFERENCE):
+    if symptom.unlike_reference and result.unverified:
         return "unseen"
     if symptom.kind in OUTPUT_KINDS:
         hiding = OUTPUT_KINDS[: OUTPUT_KINDS.index(symptom.kind) + 1]

@@ -59,16 +59,7 @@ def symptoms_of(result: Result) -> list[Symptom]:
         extent = Extent(failure="" if result.status == "timeout" else cause_mark(reason))
         found.append(symptom(result.status, reason, mark=mark, extent=extent))
     if result.outputs and result.outputs.verdict in FAILING:
-        output = result.capture and result.deterministic and result.capture.output
-        found.append(
-            symptom(
-                result.outputs.verdict,
-                phrases.outputs(result.outputs),
-                cause=result.outputs.cause,
-                mark=output.digest if output else "",
-                extent=_extent(result.outputs, result),
-            )
-        )
+        found.append(_output_symptom(result.outputs, result))
     figures = [figure for figure in result.figures if figure.verdict in FAILING]
     if (latency := result.latency) and latency.verdict == "slower":
         # A slower call makes its stages and its first call slower: one finding, which names the stages.
@@ -83,14 +74,23 @@ def symptoms_of(result: Result) -> list[Symptom]:
     return found
 
 
-def _extent(outputs: Outputs, result: Result) -> Extent:
+def _output_symptom(outputs: Outputs, result: Result) -> Symptom:
+    wrong, output = outputs.verdict == "wrong", result.capture and result.deterministic and result.capture.output
     # A variant's own check measures nothing, but its distance from the reference may be known.
-    distance = result.reference.max_abs if result.reference and outputs.verdict == "wrong" else None
+    error = outputs.max_abs or (result.reference.max_abs if result.reference and wrong else None) or 0.0
     # The reason of `changed` lists packages, and which call goes wrong first is chance.
-    reason = "" if outputs.verdict == "changed" else (outputs.reason or "").removesuffix(" in a later call")
+    reason = "" if outputs.verdict == "changed" else outputs.failure or outputs.reason or ""
     unsized = any(one.mismatch for one in outputs.differences)
-    error = outputs.max_abs or distance or 0.0
-    return Extent(error, outputs.relative or 0.0, outputs.nonfinite, unsized, cause_mark(reason))
+    return Symptom(
+        result.cell,
+        outputs.verdict,
+        phrases.outputs(outputs),
+        cause=outputs.cause,
+        mark=output.digest if output else "",
+        golden=result.golden_source,
+        extent=Extent(error, outputs.relative or 0.0, outputs.nonfinite, unsized, cause_mark(reason)),
+        unlike_reference=wrong and bool(outputs.differences),  # a variant's own check gives no differences
+    )
 
 
 def study_symptoms(report: StudyReport, has_goldens: bool) -> list[Symptom]:

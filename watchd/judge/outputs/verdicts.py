@@ -15,7 +15,6 @@ from watchd.records.evidence import Check, Rules, Sample
 from watchd.records.results import Difference, Outputs, OutputVerdict, Reference
 
 MOST_DIFFERENCES = 10
-UNLIKE_REFERENCE = ("not bit-equal to the reference", "outside its tolerance of the reference")
 
 
 def compare(
@@ -158,13 +157,15 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
     for number, sample in enumerate(comparable):
         when = " in a later call" if number else ""
         if sample.complaint:
-            return replace(_verdict("wrong", sample.complaint + when), nonfinite=_nonfinite(sample.output, read))
+            nonfinite = _nonfinite(sample.output, read)
+            return Outputs("wrong", reason=sample.complaint + when, nonfinite=nonfinite, failure=sample.complaint)
         if reference and rules.against_reference == "tolerance" and reference.capture.inputs == sample.inputs:
             if reference.capture.output is None:
                 continue
             if failures := _failures(compare(reference.capture.output, sample.output, read, rules)):
                 tolerant = rules.atol is not None or rules.rtol is not None
-                return _verdict("wrong", UNLIKE_REFERENCE[tolerant] + when, failures)
+                failure = "outside its tolerance of the reference" if tolerant else "not bit-equal to the reference"
+                return replace(_verdict("wrong", failure + when, failures), failure=failure)
     if len(comparable) < len(samples) or (reference and reference.capture.inputs != check.capture.inputs):
         return _verdict(
             "unstable",

@@ -21,7 +21,7 @@ from watchd.records.results import Run
 from watchd.text import phrases
 
 RECENT = 30  # points after which a step is the cell's usual level, and no news
-Key = tuple[str, str]  # a step's finding: the id of its cell, study or the whole run, and its figure
+Key = tuple[str, str]  # a step's finding: the id of its cell, study or the whole run, and its symptom's `step`
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Watched:
     track: Track
     traced: Sequence[Traced]
     steps: Sequence[Step]
-    marks: Sequence[Mark] | None  # None: its history was never looked at, so nothing in it is new
+    marks: Sequence[Mark] | None  # None: its history was never searched, so nothing in it is new
 
 
 @dataclass
@@ -58,30 +58,30 @@ def review(
     news: list[Sighting] = []
     for watched in cells:
         news += _sort_out(watched, len(cells), starts, found, members)
-    scopes = {(one.cell.id, one.figure): one.cell for one in standing}
-    events = [mark for mark in earlier if mark.scope and mark.figure.startswith("golden")]
+    scopes = {(one.cell.id, one.step): one.cell for one in standing}
+    events = [mark for mark in earlier if mark.scope and mark.basis == "golden"]
     shared: list[Sighting] = []
     for watched, step in news:
         if step.basis == "paired" or muted(watched.cell):
-            scope, figure = watched.cell, f"{step.basis} {step.run}"
+            scope, name = watched.cell, f"{step.basis} {step.run}"
         elif event := next((one for one in _near(events, watched, step, starts) if _covers(one, watched, step)), None):
             assert event.scope
-            scope, figure = event.scope, event.figure
+            scope, name = event.scope, event.figure
         else:
             shared.append((watched, step))
             continue
         if scope == watched.cell:
-            scopes[scope.id, figure] = scope
-        members[scope.id, figure].append((watched, step))
-        found.marks[watched.cell.id].append(_mark(watched, step, starts, scope, figure))
+            scopes[scope.id, name] = scope
+        members[scope.id, name].append((watched, step))
+        found.marks[watched.cell.id].append(_mark(watched, step, starts, scope, name))
     if shared:
         # Noisier cells show the same step on later nights. A scope that takes in the first ones covers those too.
         before = [one.scope for sighting in shared for one in _near(events, *sighting, starts) if one.scope]
         scope = _common([*(watched.cell for watched, _ in shared), *before])
-        figure = f"golden {mode(step.run for _, step in shared)} seen {runs[-1].id}"
-        scopes[scope.id, figure], members[scope.id, figure] = scope, shared
+        name = f"golden {mode(step.run for _, step in shared)} seen {runs[-1].id}"
+        scopes[scope.id, name], members[scope.id, name] = scope, shared
         for watched, step in shared:
-            found.marks[watched.cell.id].append(_mark(watched, step, starts, scope, figure))
+            found.marks[watched.cell.id].append(_mark(watched, step, starts, scope, name))
     found.symptoms += [_symptom(scopes[key], key[1], seen, runs) for key, seen in members.items() if key in scopes]
     return found
 
@@ -135,10 +135,8 @@ def _lasts(traced: Traced, others: Sequence[Traced]) -> bool:
     return sum(logs) > logs[0] / 2
 
 
-def _mark(
-    watched: Watched, step: Step, starts: Sequence[datetime], scope: Cell | None = None, figure: str = ""
-) -> Mark:
-    return Mark(step.time, starts[watched.track.run[-1]], step.change or 0, scope, figure)
+def _mark(watched: Watched, step: Step, starts: Sequence[datetime], scope: Cell | None = None, name: str = "") -> Mark:
+    return Mark(step.time, starts[watched.track.run[-1]], step.change or 0, scope, name, step.basis)
 
 
 def _near(events: Sequence[Mark], watched: Watched, step: Step, starts: Sequence[datetime]) -> list[Mark]:
@@ -157,7 +155,7 @@ def _common(cells: Sequence[Cell]) -> Cell:
     return Cell(cells[0].study) if len({cell.study for cell in cells}) == 1 else WHOLE_RUN
 
 
-def _symptom(scope: Cell, figure: str, seen: Sequence[Sighting], runs: Sequence[Run]) -> Symptom:
+def _symptom(scope: Cell, name: str, seen: Sequence[Sighting], runs: Sequence[Run]) -> Symptom:
     usual = mode(step.run for _, step in seen)
     watched, step = next(one for one in seen if one[1].run == usual)
     changes = sorted(one.change or 0 for _, one in seen)
@@ -178,8 +176,8 @@ def _symptom(scope: Cell, figure: str, seen: Sequence[Sighting], runs: Sequence[
         hidden = np.median(watched.track.ratio[step.index :]) < 1
         why = "hidden under an earlier speed-up" if hidden else "too small for one night's verdict"
     parts = (f"{text} since {phrases.moment(step.time)}", why, detail, also_changed(step), f"cause: {cause}")
-    symptom = Symptom(scope, "step", "; ".join(filter(None, parts)), figure, median(changes), cause=cause)
-    return replace(symptom, between=(before.source, after.source))
+    symptom = Symptom(scope, "step", "; ".join(filter(None, parts)), change=median(changes), cause=cause)
+    return replace(symptom, step=name, between=(before.source, after.source))
 
 
 def also_changed(step: Step) -> str:

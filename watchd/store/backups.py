@@ -1,7 +1,6 @@
-"""Backups, restores, and dropping what retention no longer covers."""
+"""Whole copies of the database: to back it up, to restore it, and to compact it."""
 
 import shutil
-from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,12 +8,9 @@ import duckdb
 
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure
-from watchd.files import children, locked, remove, sync
-from watchd.records.builds import Source
-from watchd.store.database import Store, among, connect, files_of, is_held, open_store, opened
-from watchd.store.runs import parse
+from watchd.files import locked, remove, sync
+from watchd.store.database import Store, connect, files_of, is_held, open_store, opened
 from watchd.store.schema import migrate, version_of
-from watchd.store.spool import to_json
 
 
 def _copy_into(store: Store, target: Path) -> None:
@@ -106,43 +102,3 @@ def _refuse_if_held(project: Project) -> None:
     except duckdb.Error as error:  # anything but a lock is the damage that a restore is for
         if is_held(error):
             raise BadInput("another program holds the database open; close it there") from None
-
-
-def expired_runs(store: Store, before: datetime, keep: int | None) -> list[str]:
-    """Never the newest run of a study, which `promote` may still take."""
-    return store.column(
-        "SELECT id FROM (SELECT *, row_number() OVER (ORDER BY sequence DESC) AS age FROM runs) "
-        "WHERE NOT pruned AND state <> 'running' AND (started < ?::TIMESTAMP OR age > ?) AND id NOT IN ("
-        " SELECT arg_max(run, sequence) FROM study_runs JOIN runs ON runs.id = run"
-        " WHERE NOT side GROUP BY machine, study)",
-        before.astimezone(UTC).isoformat(),
-        keep,
-    )
-
-
-def needed_sources(store: Store, expired: Sequence[str]) -> list[Source]:
-    """Of every golden, past ones too, since a rollback may bring them back; and of the runs that stay."""
-    query = (
-        "SELECT source FROM builds WHERE key IN (SELECT build FROM goldens "
-        f"UNION SELECT build FROM runs WHERE NOT pruned AND id NOT IN ({among('?')}))"
-    )
-    return [parse(text, Source) for text in store.column(query, to_json(expired))]
-
-
-def drop_expired(store: Store, expired: Sequence[str], source_blobs: Collection[str]) -> None:
-    runs, execute = to_json(expired), store.connection.execute
-    store.connection.begin()
-    execute(f"DELETE FROM rounds WHERE run IN ({among('?')})", [runs])
-    execute(f"UPDATE runs SET pruned = true WHERE id IN ({among('?')})", [runs])
-    execute(f"DELETE FROM deliveries WHERE state <> 'waiting' AND (record ->> 'run') IN ({among('?')})", [runs])
-    execute(
-        f"DELETE FROM blobs WHERE digest NOT IN ({among('?')}"
-        " UNION SELECT unnest(capture ->> '$.output.arrays[*].digest') FROM goldens"
-        " UNION SELECT unnest((record ->> '$.capture.output.arrays[*].digest') || (record ->> '$.artefacts[*].digest'))"
-        "  FROM results"
-        "  WHERE run IN (SELECT id FROM runs WHERE NOT pruned))",
-        [to_json(sorted(source_blobs))],
-    )
-    if not children(store.project.state / "spool"):
-        execute("DELETE FROM applied")
-    store.connection.commit()
