@@ -11,10 +11,10 @@ from watchd.errors import Failure
 from watchd.goldens import exporting, importing, moves
 from watchd.host.context import borrowed_context
 from watchd.host.control import Control
-from watchd.measure import choosing
+from watchd.measure import choosing, evidence
 from watchd.records.builds import Selection
 from watchd.records.requests import Options
-from watchd.run import comparing, evidence
+from watchd.run import comparing
 
 QUIET = Control(len, len)
 STUDY = constant_study("kernel.VALUE", before="import kernel")
@@ -210,3 +210,12 @@ def test_a_builds_own_path_is_no_change_even_to_a_golden_that_hashed_it(project,
     exported(project, "*.py")
     moves.retire(opened(project), Selection(("s",)), "ada", "")
     assert imported(project, project).outcome == "reproduced"
+
+
+def test_an_untracked_file_that_a_glob_finds_is_no_stray(project):
+    project.write("tuned.py", "import glob; glob.glob('configs/*.json')")
+    project.commit()
+    project.write("report.xml", "")
+    assert not frozen(project)[0].dirty
+    project.write("configs/h100.json", "{}")
+    assert frozen(project)[0].dirty

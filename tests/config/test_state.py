@@ -14,6 +14,7 @@ from watchd.admin import scaffold
 from watchd.builds import seals
 from watchd.config import state
 from watchd.errors import BadInput, Failure
+from watchd.files import lock_holder
 from watchd.goldens import moves
 from watchd.host.control import now
 from watchd.records.builds import Selection
@@ -63,7 +64,8 @@ def test_a_folder_that_becomes_a_repository_later_can_be_added_and_is_then_spare
 
 def test_a_wiped_state_comes_back_under_a_running_daemon(changed):
     daemon = changed.start("daemon")
-    wait_for(lambda: queue.daemon_of(opened(changed)))
+    wait_for((changed.root / ".watchd/delivery.lock").exists)
+    wait_for(lambda: lock_holder(changed.root / ".watchd/delivery.lock") is None)  # idle, or git would meet its writes
     git(changed.root, "clean", "-xdff")
     changed.watchd("trigger", "--detach", expect=0)
     assert wait_for(lambda: sql(changed, "SELECT kind FROM findings")) == [("changed",)]
@@ -178,3 +180,22 @@ def test_a_renamed_machine_stops_until_it_takes_its_goldens_along(changed):
         moves.retire(opened(changed), Selection(), "ada", "", "nope")
     moves.retire(opened(changed), Selection(), "ada", "sold", "box")
     assert run_here(changed).results[0].outputs.verdict == "new"
+
+
+def test_a_wipe_that_is_under_way_is_not_taken_for_a_fresh_start(project):
+    History(project).run(new())
+    running = opened(project)
+    subprocess.run(state.AFRESH, shell=True, cwd=project.root, check=True)
+    with open_store(running) as store:
+        assert store.column("SELECT count(*) FROM goldens") == [1]
+    subprocess.run(state.AFRESH, shell=True, cwd=project.root, check=True)
+    assert sql(project, "SELECT count(*) FROM goldens") == [(0,)]
+    copy = state.copy_folder(project.root)
+    assert list(copy.parent.glob(f"{copy.name}-*/{state.DATABASE}")), "the old copy is set aside, not replaced"
+
+
+def test_checking_out_an_older_commit_recovers_nothing(changed):
+    assert_caught(changed)
+    git(changed.root, "checkout", "--quiet", "HEAD~1")
+    assert run_here(changed).results[0].outputs.verdict == "exact"
+    assert sql(changed, "SELECT kind FROM findings WHERE closed IS NULL") == [("changed",)]

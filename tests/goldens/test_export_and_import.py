@@ -4,6 +4,7 @@ import difflib
 import json
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -187,3 +188,19 @@ def test_the_exports_of_another_machine_only_draw_a_warning(changed):
     start_afresh(changed)
     assert "watchd baseline import" in changed.trigger(expect=0).err
     assert importing.passed_over(run_here(changed), changed.root / "baselines") == []
+
+
+def test_a_promotion_that_is_pulled_in_moves_the_golden(changed):
+    export(changed)
+    changed.commit()
+    runner = clone(changed)
+    assert run_here(runner).results[0].outputs.verdict == "changed"
+    time.sleep(1)  # an export counts whole seconds
+    run_here(changed)
+    moves.promote(opened(changed), Selection(), None, "ada", "meant")
+    export(changed)
+    changed.write("kernel.py", "VALUE = 1.0")
+    changed.commit()
+    git(runner.root, "pull", "--quiet")
+    (difference,) = run_here(runner).results[0].outputs.differences
+    assert (difference.first[0].expected, difference.first[0].actual) == ("2.0", "1.0")

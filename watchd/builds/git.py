@@ -15,6 +15,7 @@ from watchd.files import children, remove
 from watchd.host.context import RunContext
 from watchd.host.processes import run_logged
 from watchd.records.builds import digest_of
+from watchd.text.redaction import clipped
 
 T = TypeVar("T")
 FETCH_SECONDS = 900
@@ -86,7 +87,7 @@ def find_commit(repo: Path, ref: str) -> str | None:
 
 def subject(repo: Path, commit: str) -> str:
     text = git(repo, "log", "-1", "--no-show-signature", "--format=%s", commit)
-    return os.fsencode(text).decode(errors="replace")[:200]
+    return clipped(os.fsencode(text).decode(errors="replace"), 200)
 
 
 def working_files(folder: Path) -> list[str]:
@@ -256,3 +257,10 @@ def _relative(base: str, url: str) -> str:
     head = re.match(r"\w+://[^/]*|[^/]*:|", base)  # a URL's host, an scp-like host, or none
     assert head
     return head[0] + posixpath.normpath(f"{base[head.end() :]}/{url}")
+
+
+def looks_back(folder: Path) -> bool:
+    """Whether HEAD is detached at a commit that the branches here have moved on from, as during `git bisect`."""
+    return not ask(folder, "for-each-ref", "--points-at=HEAD", "refs/heads") and bool(
+        ask(folder, "for-each-ref", "--contains=HEAD", "refs/heads")
+    )

@@ -48,7 +48,8 @@ def _freeze(context: RunContext, ref: str | None) -> tuple[Source, bool]:
         commit = git.fetch_commit(context, url, repo, ref) if ref else watched
         return freeze_commit(context, repo, commit), commit == watched
     if not (named := ref or settings.ref or ""):
-        return _freeze_tree(context, project.root)
+        source, committed = _freeze_tree(context, project.root)
+        return source, committed and not git.looks_back(project.root)
     if not git.is_checkout(project.root):
         raise BadInput(f"{project.root} is not in a git repository, so it has no ref {named!r}")
     if (found := git.find_commit(project.root, named)) is None:

@@ -25,7 +25,8 @@ def strays_among(blobs: Path, source: Source, files: Iterable[SourceFile], untra
         module = (path.parent if path.stem in ("__init__", "__main__") else path).name.partition(".")[0]
         imported = path.suffix in (".py", ".so") and os.fsencode(module) in modules
         compiled = bool(source.commands and _COMPILED.fullmatch(name))
-        return bool(STUDY.fullmatch(name)) or imported or compiled or os.fsencode(path.name) in words
+        named = {os.fsencode(path.name), os.fsencode(path.suffix)} & words  # a bare suffix: "*.json", f"{gpu}.json"
+        return bool(STUDY.fullmatch(name) or imported or compiled or named)
 
     strays, digests = set(untracked), {file.path: file.digest for file in files}
     unread = digests.keys() - strays

@@ -22,6 +22,7 @@ from watchd.errors import BadInput, unknown
 from watchd.host.control import Control
 from watchd.records.builds import Selection
 from watchd.text.phrases import printable
+from watchd.text.redaction import redacted
 
 QUIET_SECONDS = 10  # between progress lines where they can't replace each other
 
@@ -75,7 +76,7 @@ OneMachine = Annotated[
     str | None, typer.Option("--machine", metavar="NAME", help="Where; by default the local machine, or the only one.")
 ]
 AnyMachine = Annotated[str | None, typer.Option("--machine", metavar="NAME", help="Only this machine.")]
-Reason = Annotated[str, typer.Option("--reason", help="Why; it is kept.", show_default=False)]
+Reason = Annotated[str, typer.Option("--reason", callback=redacted, help="Why; it is kept.", show_default=False)]
 Who = Annotated[str | None, typer.Option("--who", help="By default $WATCHD_USER, or else your login name.")]
 
 

@@ -66,9 +66,12 @@ class Project:
         if self.cache_at:
             return self.cache_at
         folder = cache_home() / "local" / self.identity
-        if not (folder / "owner").exists():
-            write_atomically(folder.parents[1] / ".gitignore", "*\n")  # some CI systems put it inside the checkout
-            write_atomically(folder / "owner", os.fsencode(f"{os.uname().nodename}\n{self.root}"))
+        try:
+            if not (folder / "owner").exists():
+                write_atomically(cache_home() / ".gitignore", "*\n")  # some CI systems put it inside the checkout
+                write_atomically(folder / "owner", os.fsencode(f"{os.uname().nodename}\n{self.root}"))
+        except OSError as error:
+            raise Failure(f"{cache_home()} can't be written: {error.strerror}; $XDG_CACHE_HOME moves it") from None
         return folder
 
     @property
@@ -128,7 +131,7 @@ def open_project(folder: Path | None) -> Project:
         if has_studies or (root / "watchd.toml").is_file() or (root / ".watchd").is_dir():
             text = read_settings(root / "watchd.toml")
             project = Project(root, parse_settings(text, str(root / "watchd.toml")), text)
-            recover(root)
+            recover(root, at_start=True)
             shield(root)
             return project
     raise BadInput(f"{start} has no studies/ folder or watchd.toml; start a project with `watchd init`")

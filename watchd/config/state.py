@@ -12,7 +12,8 @@ from watchd.files import children, link_or_copy, locked, remove, write_atomicall
 from watchd.records.builds import digest_of
 
 DATABASE = "watchd.duckdb"
-AFRESH = "rm .watchd/watchd.duckdb .watchd/database-created"
+CREATED = "database-created"
+AFRESH = f"rm .watchd/{DATABASE} .watchd/{CREATED}"
 COPIED = ("machine", "identity", "schedules.json", DATABASE)  # the database last, since it says that all is there
 KEPT_DAYS = 90  # for the copy of a project that is gone
 
@@ -76,17 +77,22 @@ def keep_copy(root: Path, revision: str) -> None:
         remove(folder / "partial")
 
 
-def recover(root: Path) -> None:
-    """Whoever deleted only the database and its marker meant to start afresh, and has left `copy` in place."""
+def recover(root: Path, *, at_start: bool = False) -> None:
+    """Whoever deleted only the database and its marker meant to start afresh, and has left `copy` in place.
+
+    A wipe that is under way looks the same for a moment, so only a command `at_start` takes it that way.
+    """
     state, folder = root / ".watchd", copy_folder(root)
 
     def wiped() -> bool:
-        return not (state / "copy").exists() and not (state / DATABASE).exists() and (folder / DATABASE).exists()
+        return (folder / DATABASE).exists() and not (state / DATABASE).exists() and not (state / CREATED).exists()
 
     if not wiped():
         return
     with locked(state / "recovery.lock"):
-        if wiped():
+        if wiped() and at_start and (state / "copy").exists():
+            _set_aside(folder)
+        elif wiped():
             shield(root)
             for name in (name for name in COPIED if (folder / name).exists()):
                 Path(shutil.copyfile(folder / name, state / "partial")).replace(state / name)
@@ -99,7 +105,11 @@ def start_anew(root: Path) -> None:
     """A new project does not inherit the goldens of one that lay at its path before."""
     folder = copy_folder(root.resolve())
     if folder.exists() and not any((root / name).exists() for name in ("studies", "watchd.toml", ".watchd")):
-        folder.rename(f"{folder}-{time.time_ns()}")
+        _set_aside(folder)
+
+
+def _set_aside(folder: Path) -> None:
+    folder.rename(f"{folder}-{time.time_ns()}").touch()
 
 
 def drop_old_copies(root: Path) -> None:

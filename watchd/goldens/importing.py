@@ -69,19 +69,27 @@ def import_goldens(
         return _take_in(context, folder, paths, exported)
 
 
-def adopt_exported(context: RunContext, wanted: Callable[[Sequence[Golden]], Sequence[Golden]]) -> bool:
-    """Before a run: a cell that never had a golden here gets the one exported under this machine's name."""
+def adopt_exported(context: RunContext, wanted: Callable[[Sequence[Golden]], Sequence[Golden]], watched: bool) -> bool:
+    """Before a run: a cell that never had a golden here gets the one exported under this machine's name.
+
+    A run of the `watched` source also takes what someone has promoted and exported since the cell's last move here.
+    """
     project, folder = context.project, context.project.root / "baselines"
     if not (paths := sorted((folder / file_name(context.machine.name)).glob("*.json"))):
         return False
     with open_store(project, context.machine.name) as store:
-        known = {golden.cell.id: golden.cell.study for golden in golden_history(store)}
-    exported = []
+        known = {golden.cell.id: golden for golden in sorted(golden_history(store), key=lambda golden: golden.time)}
+
+    def is_news(golden: Golden) -> bool:
+        last = known.get(golden.cell.id)
+        return last is None or (watched and golden.who != "watchd" and golden.time > last.time)
+
+    exported: list[Golden] = []
     for path in list(paths):
         try:
-            exported += [golden for golden in read_goldens(path) if golden.cell.id not in known]
+            exported += filter(is_news, read_goldens(path))
         except BadInput:
-            if path.stem not in map(file_name, set(known.values())):
+            if path.stem not in {file_name(golden.cell.study) for golden in known.values()}:
                 raise
             paths.remove(path)  # its study has goldens here, so the run can do without it
     if chosen := wanted(exported):

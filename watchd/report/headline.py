@@ -95,7 +95,7 @@ def next_steps(report: RunReport) -> list[str]:
     kinds, steps = {symptom.kind for symptom in findings}, []
     stored = run.origin not in ("compare", "calibrate")
     if run.state != "finished" and run.reason:
-        steps.append(run.reason[0].upper() + run.reason[1:])
+        steps.append(run.reason if "/" in run.reason.split()[0] else run.reason[0].upper() + run.reason[1:])
     if kinds & {"wrong", "unstable"}:
         steps.append("Fix the wrong or unstable outputs first: they can't be accepted.")
     if kinds & {"failed", "timeout"}:

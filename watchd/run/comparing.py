@@ -51,7 +51,8 @@ def compare(
         candidate = freeze(context, second)[0] if second else freeze_edits(context)
         only_strays = candidate.strays and not candidate.dirty and candidate.commit == rival.commit
         if candidate.digest == rival.digest or only_strays:
-            context.say(f"both sides are one source: {candidate.label} has the same code as {first}")
+            but = ", and untracked files that no code names" if candidate.digest != rival.digest else ""
+            context.say(f"both sides are one source: {candidate.label} has the same code as {first}{but}")
         return _pair(context, options, "compare", candidate, rival)
 
 

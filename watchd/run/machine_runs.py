@@ -121,7 +121,7 @@ class MachineRun:
 
         if self.renamed:
             raise self.renamed
-        if adopt_exported(context, wanted):
+        if adopt_exported(context, wanted, self.request.watched):
             with open_store(self.project, self.machine.name) as store:
                 self.goldens = current_goldens(store)
                 fetch_goldens(store, self.goldens)

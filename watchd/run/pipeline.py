@@ -10,6 +10,7 @@ from typing import IO
 from watchd.alerts.outbox import deliver_once, holding_alerts
 from watchd.bisection import bisecting
 from watchd.bisection.requests import queue_new_findings
+from watchd.builds.git import looks_back
 from watchd.builds.on_demand import on_demand_in
 from watchd.builds.sources import freeze, studies_of
 from watchd.config.project import Project
@@ -162,7 +163,8 @@ def _measure(
             source, watched = freeze(context, request.options.ref)
             request = replace(request, source=source, side=may_be_side and not watched)
             # With no schedule the folder is watched as it stands, edits and all.
-            request = queue.save(project, replace(request, watched=watched or request.options.ref is None))
+            as_it_stands = request.options.ref is None and bool(request.schedule or not looks_back(project.root))
+            request = queue.save(project, replace(request, watched=watched or as_it_stands))
         side, present = request.side, studies_of(project.blobs, source)
         for line in choosing.never_run(project, source):
             context.say(line)

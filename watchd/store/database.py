@@ -13,7 +13,7 @@ from typing import Any
 import duckdb
 
 from watchd.config.project import Project
-from watchd.config.state import DATABASE, copy_folder, keep_copy, recover
+from watchd.config.state import CREATED, DATABASE, copy_folder, keep_copy, recover
 from watchd.errors import BadInput, Failure
 from watchd.files import has_blob, locked, remove, write_atomically
 from watchd.store import spool
@@ -174,7 +174,7 @@ def _connect(project: Project) -> tuple[duckdb.DuckDBPyConnection, str | None]:
 
 def _ensure_database(project: Project) -> None:
     """A second, empty database would take whatever is measured next for the goldens, regressions and all."""
-    marker = project.state / "database-created"
+    marker = project.state / CREATED
     recover(project.root)
     if not project.database.exists():
         if marker.exists():
