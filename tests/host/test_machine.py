@@ -85,7 +85,7 @@ def test_doctor_names_noisy_settings(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    noisy = {one.subject for one in doctor.settings_of_the_machine(tmp_path) if one.state == "noisy"}
+    noisy = {one.subject for one in doctor.system_settings(tmp_path) if one.state == "noisy"}
     assert noisy - {"address layout"} == {"CPU governor", "turbo", "CPU quota"}
 
 

@@ -56,19 +56,13 @@ def open_context(
             with (logs / "_run.log").open("a", encoding="utf-8") as file:
                 file.write(f"{now():%Y-%m-%d %H:%M:%S} {text}\n")
 
+    def show(text: str) -> None:
+        control.show(project.secrets.redact(text))
+
     project.blobs.mkdir(parents=True, exist_ok=True)
     with Guardian(project.secrets, [lock.fileno() for lock in locks]) as guardian:
         gpu = find_gpu(machine.device) if machine.measures_here else None
-        yield RunContext(
-            project,
-            machine,
-            guardian,
-            gpu,
-            logs,
-            say,
-            lambda text: control.show(project.secrets.redact(text)),
-            control.tick,
-        )
+        yield RunContext(project, machine, guardian, gpu, logs, say, show, control.tick)
 
 
 @contextmanager
@@ -81,7 +75,7 @@ def machine_context(
     kind: str = "run",
     waiting: Callable[[], None] = lambda: None,
 ) -> Iterator[RunContext]:
-    """For one machine's part of a request. A project of several machines takes this one's lock only now.
+    """The context of one run. A project of several machines takes this one's lock only now.
 
     `waiting` is called before each try at that lock, and may raise Stopped.
     """

@@ -45,11 +45,11 @@ class Control:
     cancel: Path | None = None  # stops the work when this file appears
     deadline: datetime | None = None
     next_poll: float = 0.0
-    whole: "Control | None" = None  # of the request, where this is one machine's part
+    parent: "Control | None" = None  # the request's, if this is one run's
 
     def tick(self) -> None:
         """Long work calls this wherever it can stop cleanly."""
-        if self.signalled or (self.whole and self.whole.signalled):
+        if self.signalled or (self.parent and self.parent.signalled):
             raise Stopped("interrupted")
         if time.monotonic() < self.next_poll:
             return
@@ -67,11 +67,8 @@ class Control:
             self.signalled = True
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-        wanted = [
-            n
-            for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-            if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
-        ]
+        nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        wanted = (signal.SIGINT, signal.SIGTERM) if nohup else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         before = {number: signal.signal(number, stop) for number in wanted}
         try:
             yield
@@ -128,8 +125,7 @@ def holding(
             control.say(f"waiting for {blocker}")
             said = blocker
         control.tick()
-        with suppress(InterruptedError):
-            time.sleep(POLL)
+        time.sleep(POLL)
 
 
 def log_line(text: str) -> None:

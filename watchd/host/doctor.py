@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,6 +22,21 @@ from watchd.host.interpreters import interpreter
 
 SAMPLE_SECONDS = 0.5
 _CPU = "sys/devices/system/cpu"
+NOISE_ADVICE = {
+    "address layout": "each process runs at a speed of its own, so verdicts take more rounds; "
+    "allow the personality system call",
+    "CPU governor": "clocks follow the load; `cpupower frequency-set -g performance` holds them",
+    "turbo": "clocks follow the temperature; pairing cancels most of it",
+    "SMT": "work on a sibling thread slows a trial; keep the machine idle",
+    "virtual machine": "other guests share its caches and memory; `watchd calibrate` shows the cost",
+    "CPU quota": "work past the quota is paused; give the container whole cores",
+    "load": "verdicts hold, but take more rounds; measure when it is idle",
+    "stolen time": "the host is overbooked; use a dedicated instance",
+    "swap": "both sides must fit in memory; free some, or set Study(apart=True)",
+    "power": "clocks drop to save power; plug it in",
+    "GPU throttling": "such rounds are discarded; check the card's cooling and power",
+    "GPU load": "runs wait while it is busy; measure.device picks another",
+}
 
 
 @dataclass(frozen=True)
@@ -33,14 +49,18 @@ class Diagnosis:
 
 
 def examine(project: Project | None, machine: MachineConfig | None) -> Iterator[Diagnosis]:
-    """The machine can be looked at before there is a project."""
+    """The machine can be examined before there is a project."""
     yield from load_now()
-    yield from settings_of_the_machine()
+    yield from system_settings()
     yield from the_gpu(find_gpu(machine.device if machine else 0))
     yield from frameworks(project, machine)
     yield from tools(project.state if project else Path())
     if project and machine and (holder := lock_holder(machine.lock_path(project.root))):
         yield Diagnosis("machine lock", "ok", f"held by {holder}")
+
+
+def _noisy(subject: str, observed: str) -> Diagnosis:
+    return Diagnosis(subject, "noisy", observed, NOISE_ADVICE[subject])
 
 
 def _read(root: Path, name: str) -> str:
@@ -50,46 +70,22 @@ def _read(root: Path, name: str) -> str:
         return ""
 
 
-def settings_of_the_machine(root: Path = Path("/")) -> Iterator[Diagnosis]:
-    yield _addresses()
+def system_settings(root: Path = Path("/")) -> Iterator[Diagnosis]:
+    with fixed_addresses() as fixed:
+        same = Diagnosis("address layout", "ok", "the same for both sides")
+    yield same if fixed else _noisy("address layout", "random")
     if governor := _read(root, f"{_CPU}/cpu0/cpufreq/scaling_governor"):
-        advice = (
-            None
-            if governor == "performance"
-            else "clocks follow the load; `cpupower frequency-set -g performance` holds them"
-        )
-        yield Diagnosis("CPU governor", "noisy" if advice else "ok", governor, advice)
+        steady = governor == "performance"
+        yield Diagnosis("CPU governor", "ok", governor) if steady else _noisy("CPU governor", governor)
     if _read(root, f"{_CPU}/intel_pstate/no_turbo") == "0" or _read(root, f"{_CPU}/cpufreq/boost") == "1":
-        yield Diagnosis("turbo", "noisy", "on", "clocks follow the temperature; pairing cancels most of it")
+        yield _noisy("turbo", "on")
     if _read(root, f"{_CPU}/smt/active") == "1":
-        yield Diagnosis("SMT", "noisy", "on", "work on a sibling thread slows a trial; keep the machine idle")
+        yield _noisy("SMT", "on")
     if " hypervisor" in _read(root, "proc/cpuinfo"):
-        yield Diagnosis(
-            "virtual machine",
-            "noisy",
-            "yes",
-            "other guests share its caches and memory; `watchd calibrate` shows the cost",
-        )
+        yield _noisy("virtual machine", "yes")
     quota, _, period = _read(root, "sys/fs/cgroup/cpu.max").partition(" ")
     if quota.isdigit() and period.isdigit() and int(quota) < int(period) * usable_cores():
-        yield Diagnosis(
-            "CPU quota",
-            "noisy",
-            f"{int(quota) / int(period):g} cores",
-            "work past the quota is paused; give the container whole cores",
-        )
-
-
-def _addresses() -> Diagnosis:
-    with fixed_addresses() as granted:
-        advice = (
-            "each process runs at a speed of its own, so verdicts take more rounds; allow the personality system call"
-        )
-        return (
-            Diagnosis("address layout", "ok", "the same for both sides")
-            if granted
-            else Diagnosis("address layout", "noisy", "random", advice)
-        )
+        yield _noisy("CPU quota", f"{int(quota) / int(period):g} cores")
 
 
 def load_now() -> Iterator[Diagnosis]:
@@ -100,31 +96,22 @@ def load_now() -> Iterator[Diagnosis]:
     busy = sorted(((share, name) for share, name in _shares(others) if share >= 10), reverse=True)
     if busy or times.idle < 90:
         names = ", ".join(f"{name} at {share:.0f}%" for share, name in busy[:3])
-        yield Diagnosis(
-            "load",
-            "noisy",
-            names or f"{100 - times.idle:.0f}% busy",
-            "verdicts hold, but take more rounds; measure when it is idle",
-        )
+        yield _noisy("load", names or f"{100 - times.idle:.0f}% busy")
     else:
         yield Diagnosis("load", "ok", f"idle, {usable_cores()} cores")
     if (steal := getattr(times, "steal", 0)) >= 1:
-        yield Diagnosis("stolen time", "noisy", f"{steal:.0f}%", "the host is overbooked; use a dedicated instance")
+        yield _noisy("stolen time", f"{steal:.0f}%")
     if psutil.swap_memory().sout > swapped:
-        yield Diagnosis(
-            "swap", "noisy", "in use now", "both sides must fit in memory; free some, or set Study(apart=True)"
-        )
+        yield _noisy("swap", "in use now")
     if (battery := psutil.sensors_battery()) and not battery.power_plugged:
-        yield Diagnosis("power", "noisy", "on battery", "clocks drop to save power; plug it in")
+        yield _noisy("power", "on battery")
 
 
 def _shares(processes: list[psutil.Process]) -> list[tuple[float, str]]:
     shares = []
     for process in processes:
-        try:
+        with suppress(psutil.Error):
             shares.append((process.cpu_percent(), f"{process.info['name']} (pid {process.pid})"))
-        except psutil.Error:
-            continue
     return shares
 
 
@@ -135,19 +122,9 @@ def the_gpu(gpu: Gpu | None) -> Iterator[Diagnosis]:
     reading = gpu.reading(0)
     yield Diagnosis("GPU", "ok", f"{gpu.name}, driver {gpu.driver}, {reading.sm_mhz} MHz, {reading.celsius} °C")
     if reading.throttled:
-        yield Diagnosis(
-            "GPU throttling",
-            "noisy",
-            reading.throttled,
-            "such rounds are discarded; check the card's cooling and power",
-        )
+        yield _noisy("GPU throttling", reading.throttled)
     if reading.others or gpu.busy():
-        yield Diagnosis(
-            "GPU load",
-            "noisy",
-            f"{reading.others} other process(es)",
-            "runs wait while it is busy; measure.device picks another",
-        )
+        yield _noisy("GPU load", f"{reading.others} other process(es)")
 
 
 def frameworks(project: Project | None, machine: MachineConfig | None) -> Iterator[Diagnosis]:
@@ -179,9 +156,5 @@ def tools(folder: Path) -> Iterator[Diagnosis]:
         path = shutil.which(program)
         yield Diagnosis(program, "ok" if path else "missing", path or "not on PATH", None if path else use)
     free = shutil.disk_usage(folder).free / 2**30
-    yield Diagnosis(
-        "disk",
-        "ok" if free >= 1 else "missing",
-        f"{free:.1f} GiB free",
-        None if free >= 1 else "make room, or run `watchd prune`",
-    )
+    advice = None if free >= 1 else "make room, or run `watchd prune`"
+    yield Diagnosis("disk", "missing" if advice else "ok", f"{free:.1f} GiB free", advice)

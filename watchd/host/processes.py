@@ -20,7 +20,13 @@ from watchd.host import guardian
 
 LOG_HEAD = 512 << 10
 LOG_TAIL = 256 << 10
+RECENT = 32 << 10  # of an output's end, from which an error message takes its last lines
 POLL = 0.05
+
+
+def last_lines(output: bytes, hidden: Secrets) -> list[str]:
+    text = hidden.redact(output.decode(errors="replace"))[-4096:]
+    return [line.strip()[:300] for line in text.splitlines() if line.strip()]
 
 
 class Log:
@@ -33,7 +39,7 @@ class Log:
         self.recent = b""
 
     def write(self, data: bytes) -> None:
-        self.recent = (self.recent + data)[-32768:]
+        self.recent = (self.recent + data)[-RECENT:]
         self.pending += data
         if self.written < LOG_HEAD and (end := self.pending.rfind(b"\n") + 1):
             # Whole lines only, so that no secret is cut in two before it is hidden.
@@ -44,8 +50,7 @@ class Log:
             del self.pending[:-LOG_TAIL]
 
     def last_lines(self) -> list[str]:
-        text = self.hidden.redact(self.recent.decode(errors="replace"))[-4096:]
-        return [line.strip()[:300] for line in text.splitlines() if line.strip()]
+        return last_lines(self.recent, self.hidden)
 
     def __enter__(self) -> Self:
         return self

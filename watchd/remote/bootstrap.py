@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-MAGIC = b"\n--- watchd ---\n"
+MAGIC = b"\n--- watchd ---\n"  # answers begin after it, since a login script may print first
 UNUSED_DAYS = 30  # after which a bundle is deleted
 ABANDONED_DAYS = 90  # and a project's folder
 
@@ -87,7 +87,7 @@ def main(request: "dict[str, Any]") -> None:
         sys.path[:0] = [str(folder / "bundles" / bundle) for bundle in request["bundles"]]
         from watchd.remote.server import serve
 
-        serve(folder / request["remote_task"], request["through_files"])
+        serve(folder / request["task"], request["through_files"])
     answer = probe(folder, request) if request["do"] == "probe" else put(folder, request, sys.stdin.buffer)
     sys.stdout.buffer.write(MAGIC + json.dumps(answer).encode() + b"\n")
 

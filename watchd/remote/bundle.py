@@ -69,18 +69,8 @@ def _fetch(context: RunContext, folder: Path, wanted: Sequence[str], target: Seq
     # Where a version has no build for that platform, the newest before it serves.
     pins = [pin.replace("==", "<=") for pin in _pins(wanted)]
     failed = "watchd's packages could not be fetched for it (or name a `python` that has them)"
-    run_uv(
-        context,
-        context.project.root,
-        failed,
-        "pip",
-        "install",
-        "--only-binary=:all:",
-        "--target",
-        str(partial),
-        *target,
-        *pins,
-    )
+    options = ["--only-binary=:all:", "--target", str(partial), *target]
+    run_uv(context, context.project.root, failed, "pip", "install", *options, *pins)
     (partial / BUNDLE_MARK).touch()
     write_seal(partial.rename(folder))
 

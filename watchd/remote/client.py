@@ -22,20 +22,9 @@ from watchd.files import put_blob
 from watchd.host.context import RunContext
 from watchd.host.control import POLL
 from watchd.remote import bundle, protocol
-from watchd.remote.links import Link, Lost
-from watchd.remote.protocol import (
-    Answer,
-    Blob,
-    Diagnose,
-    Ended,
-    Logged,
-    Measure,
-    Measured,
-    Opened,
-    RemoteTask,
-    Said,
-    Task,
-)
+from watchd.remote.bootstrap import MAGIC
+from watchd.remote.links import Lost
+from watchd.remote.protocol import Answer, Diagnose, Measure, Measured, Opened, RemoteTask, Task
 from watchd.remote.slurm import Slurm
 from watchd.remote.ssh import Ssh
 from watchd.remote.tasks import needs_of
@@ -79,47 +68,34 @@ def ask(context: RunContext, entry: MachineSettings, task: Task) -> Generator[An
 
 def _try(context: RunContext, entry: MachineSettings, task: Task, name: str) -> Iterator[Answer]:
     project = context.project
-    link: Link = (
-        Ssh(context, entry) if entry.kind == "ssh" else Slurm(context, entry, hurried=isinstance(task, Diagnose))
-    )
+    link = Ssh(context, entry) if entry.kind == "ssh" else Slurm(context, entry, hurried=isinstance(task, Diagnose))
     home = f"projects/{project.identity}-{entry.name}"
-    remote_task = f"{home}/.watchd/tasks/{secrets.token_hex(8)}.json"
-    blobs = needed_blobs(project, *needs_of(task))
-    blobs = {digest for digest in blobs if (project.blobs / digest).exists()}
+    task_file = f"{home}/.watchd/tasks/{secrets.token_hex(8)}.json"
+    blobs = {digest for digest in needed_blobs(project, *needs_of(task)) if (project.blobs / digest).exists()}
     wanted = [*bundle.MEASURING, *(["uv"] if _needs_uv(context.machine, task) else [])]
     context.show("connecting")
-    seen = _probe(link, blobs=f"{home}/.watchd/cache/blobs", digests=sorted(blobs), packages=wanted)
+    found = _probe(link, blobs=f"{home}/.watchd/cache/blobs", digests=sorted(blobs), packages=wanted)
 
     code, files = bundle.code()
-    bundles, files = [code], {} if code in seen.bundles else files
-    if (entry.kind == "ssh" and entry.python is None) or bundle.lacking_packages(wanted, seen.packages):
-        bundles.append(bundle.packages_name(wanted, seen.python, seen.platform))
-        files |= {} if bundles[1] in seen.bundles else bundle.packages(context, wanted, seen.python, seen.platform)
-    files |= {f"{home}/.watchd/cache/blobs/{digest}": project.blobs / digest for digest in blobs & set(seen.lacking)}
+    bundles, files = [code], {} if code in found.bundles else files
+    if (entry.kind == "ssh" and entry.python is None) or bundle.lacking_packages(wanted, found.packages):
+        bundles.append(bundle.packages_name(wanted, found.python, found.platform))
+        files |= {} if bundles[1] in found.bundles else bundle.packages(context, wanted, found.python, found.platform)
+    files |= {f"{home}/.watchd/cache/blobs/{digest}": project.blobs / digest for digest in blobs & set(found.lacking)}
     files |= {f"{home}/{path}": text for path, text in _requirements(project, context.machine).items()}
-    files[remote_task] = msgspec.json.encode(
-        RemoteTask(
-            name,
-            entry.name,
-            context.logs.name,
-            _for_machine(project.settings, context.machine),
-            task,
-            link.patience,
-            entry.data,
-        )
-    )
+    settings = _for_machine(project.settings, context.machine)
+    remote_task = RemoteTask(name, entry.name, context.logs.name, settings, task, link.patience, entry.data)
+    files[task_file] = msgspec.json.encode(remote_task)
     with tempfile.TemporaryFile(dir=project.cache) as archive:
         bundle.pack(files, archive, context)
         context.show(f"sending {archive.tell() / 2**20:.1f} MiB")
         archive.seek(0)
         _reply(link, {"do": "put", "bundles": bundles}, archive)
-    with closing(
-        link.run({"do": "run", "folder": seen.folder, "bundles": bundles, "remote_task": remote_task})
-    ) as stream:
+    with closing(link.run({"do": "run", "folder": found.folder, "bundles": bundles, "task": task_file})) as stream:
         yield from _answers(context, task, stream)
 
 
-class Seen(msgspec.Struct, frozen=True):
+class Probe(msgspec.Struct, frozen=True):
     python: str
     folder: str
     platform: tuple[str, str, str] = ("", "", "")
@@ -128,18 +104,18 @@ class Seen(msgspec.Struct, frozen=True):
     lacking: tuple[str, ...] = ()
 
 
-def _probe(link: Link, **about: Any) -> Seen:
-    request = {"do": "probe", "oldest": OLDEST, "blobs": "", "digests": [], "packages": []} | about
+def _probe(link: Ssh | Slurm, blobs: str, digests: list[str], packages: list[str]) -> Probe:
+    request = {"do": "probe", "oldest": OLDEST, "blobs": blobs, "digests": digests, "packages": packages}
     try:
-        seen = msgspec.json.decode(_reply(link, request), type=Seen)
+        found = msgspec.json.decode(_reply(link, request), type=Probe)
     except msgspec.MsgspecError as error:
         raise Failure(f"its answer could not be read: {error}") from None
-    if not (version := re.match(r"(\d+)\.(\d+)", seen.python)) or tuple(map(int, version.groups())) < OLDEST:
-        raise Failure(f"its Python is {seen.python}, and watchd needs 3.11 or later; name another with `python`")
-    return seen
+    if not (version := re.match(r"(\d+)\.(\d+)", found.python)) or tuple(map(int, version.groups())) < OLDEST:
+        raise Failure(f"its Python is {found.python}, and watchd needs 3.11 or later; name another with `python`")
+    return found
 
 
-def _reply(link: Link, request: dict[str, Any], upload: IO[bytes] | None = None) -> bytes:
+def _reply(link: Ssh | Slurm, request: dict[str, Any], upload: IO[bytes] | None = None) -> bytes:
     with closing(link.bootstrap(request | {"folder": link.folder}, upload)) as stream:
         return next(_lines(stream, MOST_LINE), b"")
 
@@ -170,13 +146,13 @@ def _answers(context: RunContext, task: Task, stream: Iterator[bytes]) -> Iterat
             frame = project.secrets.cut_from(protocol.decode_frame(line))
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             raise Failure(f"its answer could not be read: {error}") from None
-        if isinstance(frame, Said):
+        if isinstance(frame, protocol.Said):
             (context.say if frame.keep else context.show)(frame.text[:2000])
-        elif isinstance(frame, Blob):
+        elif isinstance(frame, protocol.Blob):
             put_blob(project.blobs, frame.data)  # under the digest of what came, whatever it was meant to be
-        elif isinstance(frame, Logged):
+        elif isinstance(frame, protocol.Logged):
             _add_to_log(context, frame)
-        elif isinstance(frame, Ended):
+        elif isinstance(frame, protocol.Ended):
             if frame.failure:
                 raise _ERRORS[frame.kind](frame.failure[:2000])
             return
@@ -185,7 +161,7 @@ def _answers(context: RunContext, task: Task, stream: Iterator[bytes]) -> Iterat
     raise Lost("watchd was stopped there before it had finished")
 
 
-def _add_to_log(context: RunContext, logged: Logged) -> None:
+def _add_to_log(context: RunContext, logged: protocol.Logged) -> None:
     name = re.sub(r"[/\0]", "_", logged.name)[:200]
     context.logs.mkdir(parents=True, exist_ok=True)
     with (context.logs / f"{'_machine' if name == '_run' else name}.log").open("a", encoding="utf-8") as file:
@@ -198,8 +174,8 @@ def _lines(stream: Iterator[bytes], most: int) -> Generator[bytes, None, None]:
     for data in stream:
         searched = len(pending)
         pending += data
-        if not begun and protocol.MAGIC in pending:
-            pending, begun, searched = pending.partition(protocol.MAGIC)[2], True, 0
+        if not begun and MAGIC in pending:
+            pending, begun, searched = pending.partition(MAGIC)[2], True, 0
         if begun and (end := pending.rfind(b"\n", searched)) >= 0:
             yield from filter(None, bytes(pending[:end]).split(b"\n"))
             del pending[: end + 1]

@@ -1,4 +1,4 @@
-"""Chooses the machines for a piece of work, and does a task on each, wherever that is."""
+"""Chooses the machines for a request, and does a task on each, wherever that is."""
 
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,13 +26,13 @@ def machines_for(project: Project, options: Options) -> list[MachineConfig]:
 
 
 def on_each(control: Control, work: Sequence[tuple[MachineConfig, Callable[[Control], T]]]) -> list[T]:
-    """All at once. The local machine keeps this thread, and each other gets one, which mostly waits."""
+    """All at once, in threads since the work is synchronous. The local machine keeps this thread."""
     if len(work) <= 1:
         return [do(control) for _, do in work]
 
     def part(name: str) -> Control:
         say, show = (lambda text: control.say(f"{name}: {text}")), (lambda text: control.show(f"{name}: {text}"))
-        return replace(control, say=say, show=show, whole=control)
+        return replace(control, say=say, show=show, parent=control)
 
     with ThreadPoolExecutor(len(work)) as pool:
         started = [None if one.measures_here else pool.submit(do, part(one.name)) for one, do in work]
@@ -41,7 +41,7 @@ def on_each(control: Control, work: Sequence[tuple[MachineConfig, Callable[[Cont
 
 
 def answers_to(context: RunContext, task: Task) -> Generator[Answer, None, None]:
-    """Closing it stops the task."""
+    """Closing the generator stops the task."""
     if context.machine.measures_here:
         return perform(context, task)
     from watchd.remote.client import ask  # late, so that a local run starts quickly

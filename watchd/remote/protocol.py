@@ -12,10 +12,6 @@ from watchd.records.evidence import Check, Description, Trouble
 from watchd.records.requests import Workload
 from watchd.records.results import StudyReport
 
-# A login script may print before it.
-MAGIC = b"\n--- watchd ---\n"
-BEAT = 1.0  # seconds between signs of life, in each direction
-
 
 class Tagged(Struct, frozen=True, tag=True):
     pass
@@ -80,6 +76,7 @@ class Diagnosed(Tagged, frozen=True):
 
 
 Answer = Opened | Measured | Described | Checked | Diagnosed
+ANSWERS = {Measure: (Opened, Measured), Describe: (Described,), Rerun: (Opened, Checked), Diagnose: (Diagnosed,)}
 
 
 class Said(Tagged, frozen=True):

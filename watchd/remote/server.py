@@ -1,7 +1,6 @@
 """The process on another machine: it does one task, sends its answers, and ends. It stops when the daemon does."""
 
 import os
-import select
 import sys
 import threading
 import time
@@ -22,64 +21,48 @@ from watchd.errors import BadInput, Failure, Stopped, Unbuilt
 from watchd.files import children, remove, write_atomically
 from watchd.host.context import RunContext
 from watchd.host.control import Control, machine_turn
-from watchd.host.doctor import Diagnosis
+from watchd.host.doctor import Diagnosis, examine
 from watchd.host.gpu import find_gpu
 from watchd.host.processes import Guardian
 from watchd.records.builds import Golden
-from watchd.remote import protocol
-from watchd.remote.links import beating
-from watchd.remote.protocol import (
-    BEAT,
-    Answer,
-    Blob,
-    Diagnose,
-    Diagnosed,
-    Ended,
-    Frame,
-    Logged,
-    Measure,
-    Measured,
-    RemoteTask,
-    Said,
-    Task,
-)
+from watchd.remote import keepalive, protocol
+from watchd.remote.bootstrap import MAGIC
+from watchd.remote.protocol import Answer, Diagnose, Diagnosed, Ended, Measure, Measured, RemoteTask, Said, Task
 from watchd.remote.tasks import blobs_in, needs_of, perform
 
 STALE_SECONDS = 30 * 86400
 SIGNAL_LAG = 0.3
-GRACE = 10  # seconds to stop in good order, after which the guardian clears up
 
 
-class Line:
-    """To the daemon. Both threads write to it."""
+class Connection:
+    """To the daemon. Several threads write to it."""
 
     def __init__(self, file: IO[bytes], secrets: Secrets) -> None:
         self.file, self.secrets, self.lock = file, secrets, threading.Lock()
-        self.write(protocol.MAGIC)
+        self.write(MAGIC)
 
     def write(self, data: bytes) -> None:
-        with self.lock, suppress(BrokenPipeError):  # the lifeline has noticed too
+        with self.lock, suppress(BrokenPipeError):  # `stop_when_silent` has noticed too
             self.file.write(data)
             self.file.flush()
 
-    def send(self, frame: Frame) -> None:
+    def send(self, frame: protocol.Frame) -> None:
         self.write(msgspec.json.encode(self.secrets.cut_from(frame)) + b"\n")
 
 
 def serve(path: Path, through_files: bool) -> NoReturn:
-    """`path` is the task, in the project's folder on this machine. With Slurm, files beside it are the line."""
+    """`path` is the task, in the project's folder on this machine. With Slurm, files beside it are the connection."""
     remote_task = msgspec.json.decode(path.read_bytes(), type=RemoteTask)
     project = Project(path.parents[2], remote_task.settings, cache_at=path.parents[1] / "cache")
-    line = Line(path.with_suffix(".out").open("ab") if through_files else os.fdopen(os.dup(1), "wb"), project.secrets)
+    output = path.with_suffix(".out").open("ab") if through_files else os.fdopen(os.dup(1), "wb")
+    daemon = Connection(output, project.secrets)
     os.dup2(2, 1)
-    control = Control(lambda text: line.send(Said(text, True)), lambda text: line.send(Said(text, False)))
-    heard = _by_file(path.with_suffix(".alive")) if through_files else _by_input
-    threading.Thread(target=_mind_lifeline, args=(heard, remote_task.patience, control), daemon=True).start()
-    threading.Thread(target=_beat, args=(line,), daemon=True).start()
+    control = Control(lambda text: daemon.send(Said(text, True)), lambda text: daemon.send(Said(text, False)))
+    keepalive.stop_when_silent(control, remote_task.patience, path.with_suffix(".alive") if through_files else None)
     try:
-        with control.catching_signals():
+        with control.catching_signals(), keepalive.beating(lambda: daemon.write(b"\n")):
             try:
-                _work(project, remote_task, control, line)
+                _work(project, remote_task, control, daemon)
             except (BadInput, Failure, OSError):
                 _unless_stopped(control.tick)
                 raise
@@ -91,43 +74,38 @@ def serve(path: Path, through_files: bool) -> NoReturn:
     except (BadInput, Failure, OSError) as error:
         ending = Ended(str(error), "BadInput" if isinstance(error, BadInput) else "Failure")
     except Exception as error:
-        line.send(Logged("_fault", traceback.format_exc()))
+        daemon.send(protocol.Logged("_fault", traceback.format_exc()))
         ending = Ended(f"watchd itself failed there with {error!r}; `watchd logs` has the traceback")
     remove(path)
     if ending:
-        line.send(ending)
+        daemon.send(ending)
     sys.stderr.flush()
     os._exit(0)
 
 
-def _work(project: Project, remote_task: RemoteTask, control: Control, line: Line) -> None:
+def _work(project: Project, remote_task: RemoteTask, control: Control, daemon: Connection) -> None:
     task, logs = remote_task.task, project.logs / remote_task.logs
     machine = replace(unlisted_machine(project.settings, remote_task.machine), bundled=True)
-    if isinstance(task, Diagnose):  # it only looks, and would name the holder of the lock
-        with Guardian(project.secrets) as guardian:
-            (answer,) = perform(
-                RunContext(project, machine, guardian, None, logs, control.say, control.show, control.tick), task
-            )
-        assert isinstance(answer, Diagnosed)
-        line.send(Diagnosed((*answer.found, *_examine_data(project, remote_task.data))))
+    if isinstance(task, Diagnose):  # it only reads, and would name the holder of the lock
+        daemon.send(Diagnosed((*examine(project, machine), *_examine_data(project, remote_task.data))))
         return
     with (
         machine_turn(project, control, f"run {remote_task.id}", machine=machine) as locks,
         Guardian(project.secrets, [lock.fileno() for lock in locks]) as guardian,
-        _sending_logs(line, logs) as send_logs,
+        _sending_logs(daemon, logs) as send_logs,
     ):
         _link_data(project, remote_task.data)
         gpu = find_gpu(machine.device)
         context = RunContext(project, machine, guardian, gpu, logs, control.say, control.show, control.tick)
         sources, goldens = needs_of(task)
         known = needed_blobs(project, sources, goldens)
-        for answer in _kept(context, remote_task):
+        for answer in _resumed_answers(context, remote_task):
             for digest in blobs_in(project, answer) - known:
                 with suppress(FileNotFoundError):  # past the size limit, only digests are kept
-                    line.send(Blob((project.blobs / digest).read_bytes()))
+                    daemon.send(protocol.Blob((project.blobs / digest).read_bytes()))
                     known.add(digest)
             send_logs()
-            line.send(answer)
+            daemon.send(answer)
         tidy(project, sources, _last_goldens(project, task), also=known)
 
 
@@ -142,7 +120,7 @@ def _last_goldens(project: Project, task: Task) -> tuple[Golden, ...]:
     return ()
 
 
-def _kept(context: RunContext, remote_task: RemoteTask) -> Iterator[Answer]:
+def _resumed_answers(context: RunContext, remote_task: RemoteTask) -> Iterator[Answer]:
     """Each finished study waits on disk, so that a try after a lost connection need not measure it again."""
     task, outbox = remote_task.task, context.project.state / "outbox" / remote_task.id
     for other in set(children(outbox.parent)) - {outbox}:
@@ -204,7 +182,7 @@ def _link_data(project: Project, folder: str | None) -> None:
 
 
 @contextmanager
-def _sending_logs(line: Line, logs: Path) -> Iterator[Callable[[], None]]:
+def _sending_logs(daemon: Connection, logs: Path) -> Iterator[Callable[[], None]]:
     """As they grow: the log of a study that never finishes is the one that is wanted."""
     sent, turn = dict[Path, int](), threading.Lock()
 
@@ -216,49 +194,12 @@ def _sending_logs(line: Line, logs: Path) -> Iterator[Callable[[], None]]:
                     # Whole lines, so that neither a character nor a secret is cut in two.
                     if more := more if rest else more[: more.rfind(b"\n") + 1]:
                         sent[path] = start + len(more)
-                        line.send(Logged(path.stem, more.decode(errors="replace")))
+                        daemon.send(protocol.Logged(path.stem, more.decode(errors="replace")))
 
     remove(logs.parent)  # what a try that was killed has left
     try:
-        with beating(send):
+        with keepalive.beating(send):
             yield send
     finally:
         send(rest=True)
         remove(logs)
-
-
-def _by_input() -> bool | None:
-    """Whether the daemon was heard within a beat; None once it has hung up."""
-    if not select.select([0], [], [], BEAT)[0]:
-        return False
-    return bool(os.read(0, 4096)) or None
-
-
-def _by_file(path: Path) -> Callable[[], bool | None]:
-    last = b""
-
-    def heard() -> bool | None:
-        nonlocal last
-        time.sleep(BEAT)
-        try:
-            before, last = last, path.read_bytes()  # its content, since the two clocks may differ
-        except OSError as error:
-            return None if isinstance(error, FileNotFoundError) else False
-        return last != before
-
-    return heard
-
-
-def _mind_lifeline(heard: Callable[[], bool | None], patience: float, control: Control) -> None:
-    last = time.monotonic()
-    while (word := heard()) is not None and (word or time.monotonic() - last < patience):
-        last = time.monotonic() if word else last
-    control.signalled = True
-    time.sleep(GRACE)
-    os._exit(3)  # the main thread may be stuck in a write to a dead connection
-
-
-def _beat(line: Line) -> None:
-    while True:
-        time.sleep(BEAT)
-        line.write(b"\n")

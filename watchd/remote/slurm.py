@@ -17,8 +17,8 @@ from watchd.errors import Failure
 from watchd.files import remove
 from watchd.host.context import RunContext
 from watchd.host.processes import POLL, Log, run_logged
-from watchd.remote.links import BOOTSTRAP, LOADER, Lost, beating, converse
-from watchd.remote.protocol import BEAT
+from watchd.remote.keepalive import BEAT, beating
+from watchd.remote.links import BOOTSTRAP, LOADER, Lost, converse
 
 COMMAND_SECONDS = 60
 HURRIED_WAIT = 60  # seconds for a node, for `doctor`
@@ -56,13 +56,10 @@ class Slurm:
             raise Failure(f"its folder could not be set up: {said[-1]}")
 
     def run(self, request: dict[str, Any]) -> Generator[bytes, None, None]:
-        remote_task = Path(request["folder"], request["remote_task"])
-        scratch, output, alive = (
-            remote_task.with_suffix(""),
-            remote_task.with_suffix(".out"),
-            remote_task.with_suffix(".alive"),
-        )
-        name = f"watchd-{self.entry.name}-{remote_task.stem}"
+        """Starts a task, and yields what comes back. Closing the generator stops the task."""
+        task_file = Path(request["folder"], request["task"])
+        scratch, output, alive = map(task_file.with_suffix, ("", ".out", ".alive"))
+        name = f"watchd-{self.entry.name}-{task_file.stem}"
         try:
             scratch.mkdir()
             (scratch / "bootstrap.py").write_bytes(BOOTSTRAP)
@@ -72,13 +69,13 @@ class Slurm:
             with self._cancelled_after(name), beating(lambda: alive.write_text(repr(time.monotonic()))):
                 yield from self._follow(self._submit(name, scratch), scratch, output)
         finally:
-            for path in (alive, remote_task, output, scratch):
+            for path in (alive, task_file, output, scratch):
                 with suppress(OSError):  # a node may still hold a file there open
                     remove(path)
 
     @contextmanager
     def _cancelled_after(self, name: str) -> Iterator[None]:
-        """By a process that outlives this one, so that kill -9 leaves no job behind either."""
+        """Cancels the job from a process that outlives this one, so that kill -9 leaves no job behind either."""
         argv = ["/bin/sh", "-c", 'read _; exec scancel --name="$0"', name]
         nowhere = subprocess.DEVNULL
         keeper = subprocess.Popen(
@@ -119,17 +116,15 @@ class Slurm:
 
     def _command(self, argv: Sequence[str], scratch: Path) -> tuple[int | None, str]:
         """Its status, and the last line that it printed."""
-        with Log(scratch / "commands.log", self.context.project.secrets) as log:
-            status = run_logged(
-                self.context.guardian, argv, scratch, self.variables, log, COMMAND_SECONDS, self.context.tick
-            )
+        context = self.context
+        with Log(scratch / "commands.log", context.project.secrets) as log:
+            status = run_logged(context.guardian, argv, scratch, self.variables, log, COMMAND_SECONDS, context.tick)
         return status, "".join(log.last_lines()[-1:])
 
     def _state(self, job: str, scratch: Path) -> tuple[str, str] | None:
-        """With Slurm's reason. None while the controller does not answer."""
-        status, said = self._command(
-            ["squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T %r"], scratch
-        )
+        """The job's state, and Slurm's reason for it. None while the controller does not answer."""
+        argv = ["squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T %r"]
+        status, said = self._command(argv, scratch)
         if "Invalid job id" in said or (status == 0 and not said):
             return "FORGOTTEN", ""
         state, _, reason = said.partition(" ")
@@ -138,7 +133,7 @@ class Slurm:
     def _follow(self, job: str, scratch: Path, output: Path) -> Iterator[bytes]:
         context, state, reason, offset = self.context, "PENDING", "", 0
         context.say(f"Slurm job {job} is submitted")
-        submitted = heard = looked = time.monotonic()
+        submitted = heard = asked = time.monotonic()
         while True:
             context.tick()
             now = time.monotonic()
@@ -150,11 +145,11 @@ class Slurm:
                 yield data
                 state, heard = "RUNNING" if state in _WAITING else state, time.monotonic()
                 continue
-            if state not in _ALIVE and (state != "COMPLETED" or now > looked + LATE_SECONDS):
+            if state not in _ALIVE and (state != "COMPLETED" or now > asked + LATE_SECONDS):
                 raise self._ending(job, state, scratch / "said", begun=bool(offset))
             silent = now - (submitted if state in _WAITING else heard)
-            if state in _ALIVE and silent > 2 * BEAT and now > looked + min(max(BEAT, silent / 4), LONGEST_POLL):
-                before, looked = state, now
+            if state in _ALIVE and silent > 2 * BEAT and now > asked + min(max(BEAT, silent / 4), LONGEST_POLL):
+                before, asked = state, now
                 state, reason = self._state(job, scratch) or (state, "the controller does not answer")
                 heard = now if before in _WAITING else heard
                 continue

@@ -61,4 +61,5 @@ class Ssh:
             )
 
     def run(self, request: dict[str, Any]) -> Generator[bytes, None, None]:
+        """Starts a task, and yields what comes back. Closing the generator stops the task."""
         return self.bootstrap(request | {"through_files": False})

@@ -15,18 +15,8 @@ from watchd.host.interpreters import with_a_python
 from watchd.measure.workloads import builder, describe, rerun, run_workload
 from watchd.records.builds import Golden, Source
 from watchd.records.evidence import Check, Description, Trouble
-from watchd.remote.protocol import (
-    Answer,
-    Checked,
-    Describe,
-    Described,
-    Diagnosed,
-    Measure,
-    Measured,
-    Opened,
-    Rerun,
-    Task,
-)
+from watchd.remote import protocol
+from watchd.remote.protocol import Answer, Checked, Describe, Measure, Measured, Opened, Rerun, Task
 
 
 def perform(context: RunContext, task: Task) -> Generator[Answer, None, None]:
@@ -37,12 +27,9 @@ def perform(context: RunContext, task: Task) -> Generator[Answer, None, None]:
 def _answers(context: RunContext, task: Task) -> Generator[Answer, None, None]:
     project, machine = context.project, this_machine(context.project, context.machine.name, context.gpu)
     if isinstance(task, Measure):
-        workload = task.workload
-        workload = replace(
-            workload,
-            candidate=settle(context, workload.candidate),
-            rival=workload.rival and settle(context, workload.rival),
-        )
+        asked = task.workload
+        candidate = settle(context, asked.candidate)
+        workload = replace(asked, candidate=candidate, rival=asked.rival and settle(context, asked.rival))
         yield Opened(machine, identify(project, workload.candidate))
         for report in run_workload(context, workload, machine, task.done):
             if report.results or (
@@ -51,7 +38,7 @@ def _answers(context: RunContext, task: Task) -> Generator[Answer, None, None]:
                 yield Measured(report)
     elif isinstance(task, Describe):
         found = describe(context, settle(context, task.source), task.studies)
-        yield Described(
+        yield protocol.Described(
             {name: one for name, one in found.items() if isinstance(one, Description)},
             {name: one for name, one in found.items() if isinstance(one, Trouble)},
         )
@@ -64,7 +51,7 @@ def _answers(context: RunContext, task: Task) -> Generator[Answer, None, None]:
             {key: one for key, one in checks.items() if isinstance(one, Trouble)},
         )
     else:
-        yield Diagnosed(tuple(doctor.examine(project, context.machine)))
+        yield protocol.Diagnosed(tuple(doctor.examine(project, context.machine)))
 
 
 def needs_of(task: Task) -> tuple[list[Source], tuple[Golden, ...]]:

@@ -6,26 +6,12 @@ from dataclasses import replace
 
 from watchd.errors import Failure
 from watchd.records.builds import Capture
-from watchd.remote.protocol import (
-    Answer,
-    Checked,
-    Describe,
-    Described,
-    Diagnose,
-    Diagnosed,
-    Measure,
-    Measured,
-    Opened,
-    Rerun,
-    Task,
-)
+from watchd.remote.protocol import ANSWERS, Answer, Checked, Measure, Measured, Opened, Task
 from watchd.remote.tasks import needs_of
-
-_EXPECTED = {Measure: (Opened, Measured), Describe: (Described,), Rerun: (Opened, Checked), Diagnose: (Diagnosed,)}
 
 
 def validated(machine: str, task: Task, answer: Answer) -> Answer:
-    if not isinstance(answer, _EXPECTED[type(task)]):
+    if not isinstance(answer, ANSWERS[type(task)]):
         raise Failure("it answered something that it was not asked")
     if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in _digests(answer)):
         raise Failure("its answer has a malformed digest")

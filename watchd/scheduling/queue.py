@@ -22,7 +22,7 @@ POLL_SECONDS = 0.2
 @dataclass(frozen=True)
 class Place:
     request: Request
-    owned: bool
+    owned: bool  # a live process waits for it, or runs it
 
     @property
     def running(self) -> bool:
@@ -141,8 +141,8 @@ def charge(project: Project, run: str, seconds: float) -> None:
     """The bisections that follow one run share one budget."""
     with _guard(project):
         for request in _requests(project):
-            if (order := request.bisect) and order.run == run:
-                _write(project, replace(request, bisect=replace(order, spent=order.spent + seconds)))
+            if (bisect := request.bisect) and bisect.run == run:
+                _write(project, replace(request, bisect=replace(bisect, spent=bisect.spent + seconds)))
 
 
 def set_aside(project: Project, name: str) -> None:

@@ -28,7 +28,7 @@ class Manifest:
 
 
 class Staging:
-    """Files are never changed once written, so a staging shares the unchanged ones with the site by hard links."""
+    """Files are never changed once written, so the next site shares the unchanged ones with the site by hard links."""
 
     def __init__(self, project: Project, folder: Path) -> None:
         self.project, self.site, self.folder = project, project.site, folder

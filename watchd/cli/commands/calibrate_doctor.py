@@ -54,7 +54,7 @@ def doctor(machine: AnyMachine = None, project: ProjectOption = None, as_json: J
     except BadInput:
         if project or machine or any((folder / "watchd.toml").exists() for folder in (Path.cwd(), *Path.cwd().parents)):
             raise
-        opened = None  # the machine can be looked at before there is a project
+        opened = None  # the machine can be examined before there is a project
     with common.progress() as control, control.catching_signals():
         found = check_up(opened, control, machine)
     found.sort(key=lambda one: (one.machine or "", ("noisy", "missing", "ok").index(one.state)))
