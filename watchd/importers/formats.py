@@ -22,7 +22,7 @@ from watchd.importers.measurements import (
     told_apart,
 )
 from watchd.importers.tools import asv, github_action, google_benchmark, hyperfine, nvbench, pyperf, pytest_benchmark
-from watchd.importers.units import parse_unit
+from watchd.importers.units import Unit, parse_unit
 from watchd.text.patterns import matcher
 
 TOOLS = {
@@ -148,6 +148,7 @@ def _finished(items: Iterable[Measurement | Skipped], hints: Hints) -> Iterator[
         else:
             better = item.better or (None if unit.better and not unit.guessed else hints.better)
             time = item.time or hints.time
+            count = None if unit.count is None else Unit("ops", unit.count).convert(item.value)
             yield Measurement(
-                name, value, unit.name, time, commit or None, machine or None, better, item.place, item.host
+                name, value, unit.name, time, commit or None, machine or None, better, item.place, item.host, count
             )

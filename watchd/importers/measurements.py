@@ -55,6 +55,7 @@ class Measurement(msgspec.Struct, frozen=True, gc=False):
     better: Better | None = None  # set only where it was stated
     place: str = ""  # such as "line 3"
     host: str | None = None  # no machine's name: on a CI runner it changes with every job
+    count: float | None = None  # its value for a series of `ops`, if its unit may be a count too, as Mops may
 
 
 @dataclass(frozen=True)

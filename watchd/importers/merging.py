@@ -8,9 +8,11 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from watchd.errors import BadInput
 from watchd.importers.measurements import Better, Contents, Measurement, quoted, tidy
-from watchd.importers.units import parse_unit
+from watchd.importers.units import Unit, parse_unit
 from watchd.records.builds import digest_of
 from watchd.records.history import Series
 
@@ -35,6 +37,14 @@ class _History:
     origin: str
     minutes: dict[datetime, list[_Point]] = field(default_factory=lambda: defaultdict(list))
     added: list[_Point] = field(default_factory=list)
+
+    def value_of(self, measurement: Measurement) -> float | None:
+        """In this series' unit, which may be `ops` for Mops, or `M IOPS` as written. None if it does not fit."""
+        if measurement.unit == self.unit:
+            return measurement.value
+        if (unit := parse_unit(self.unit)).dimension == parse_unit(measurement.unit).dimension:
+            return Unit(self.unit, 1 / unit.scale).convert(measurement.value)
+        return measurement.count if self.unit == "ops" else None
 
 
 @dataclass(frozen=True)
@@ -61,9 +71,10 @@ def merge(files: Sequence[Contents], imported: Iterable[Series] = (), measured: 
     found: dict[Key, set[int]] = defaultdict(set)
     added, undated, rounded, rivals = [], 0, 0, 0
     for file in files:
-        earlier = _imported_at(file, histories)
+        fitted = [replace(one, value=histories[one.name, one.machine].value_of(one)) for one in file.measurements]
+        earlier = _imported_at(fitted, histories)
         groups: dict[tuple[Key, datetime], list[_Numbered]] = defaultdict(list)
-        for order, measurement in enumerate(file.measurements):
+        for order, measurement in enumerate(fitted):
             point = _Point(measurement.time or earlier or file.modified, measurement.value, measurement.commit)
             groups[(measurement.name, measurement.machine), _minute(point.time)].append((order, point))
         new: list[tuple[int, Key, _Point]] = []
@@ -118,10 +129,7 @@ def _histories(files: Sequence[Contents], stored: dict[Key, Series], measured: I
                 else:
                     histories[key] = _History(measurement.unit, None, _place(file, measurement))
             history = histories[key]
-            if (
-                measurement.unit != history.unit
-                and parse_unit(measurement.unit).dimension != parse_unit(history.unit).dimension
-            ):
+            if history.value_of(measurement) is None:
                 raise BadInput(
                     f"{_place(file, measurement)}: {quoted(measurement.name)} {_has(measurement.unit)} here, but "
                     f"{_has(history.unit)} in {history.origin}, and one series can't hold both. Correct the unit, "
@@ -151,9 +159,9 @@ def _minute(time: datetime) -> datetime:
     return time.replace(second=0, microsecond=0)
 
 
-def _imported_at(file: Contents, histories: dict[Key, _History]) -> datetime | None:
+def _imported_at(file: list[Measurement], histories: dict[Key, _History]) -> datetime | None:
     """A file with no time of its own is known by its values: it was imported if they all stand at one time."""
-    undated = [(histories[r.name, r.machine].minutes, r) for r in file.measurements if r.time is None]
+    undated = [(histories[r.name, r.machine].minutes, r) for r in file if r.time is None]
     if not undated:
         return None
 

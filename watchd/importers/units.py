@@ -54,6 +54,7 @@ class Unit:
     better: Better | None = None  # what a time or a rate implies
     known: bool = True
     guessed: bool = False  # `better` is only likely, so --better overrules it
+    count: Decimal | None = None  # its scale in a series of `ops`, for a rate that can also be read as a count
 
     @property
     def dimension(self) -> str:
@@ -69,7 +70,9 @@ def parse_unit(text: str) -> Unit:
     plain = unicodedata.normalize("NFKC", tidy(text)).rstrip(". ")
     # The one place where letter case counts: Gb/s and Gbps are bits, GB/s and GBps are bytes.
     spelled = re.sub(r"^([kKMGT])b(?=/s|ps$)", r"\1bit", plain).casefold()
-    spelled = re.sub(r"^([kmgtp]) ?i?ops$", r"\1ops/s", spelled)  # TOPS and kIOPS
+    if rate := re.fullmatch(r"([kmgtp]) ?i?ops", spelled):  # TOPS and kIOPS
+        count = _AMOUNTS.get(spelled, ("", None))[1]
+        return Unit("ops/s", Decimal(1000) ** _LARGE[rate[1]], "higher", guessed=True, count=count)
     spelled = re.sub(r"(?<=flop)s$|(?:(?<=bit)|(?<=b))ps$", "/s", _RATES.get(spelled, spelled))
     top, _, bottom = re.sub(r"[ _]per[ _]| ?/ ?", "/", " ".join(spelled.split())).partition("/")
     bottom = "" if bottom in (*_CALLS, "loop", "run") else bottom

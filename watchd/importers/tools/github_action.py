@@ -10,7 +10,7 @@ from msgspec import Struct
 from watchd.importers.measurements import Better, Hints, Measurement, Skipped, finite, shaped, told_apart
 from watchd.importers.times import read_time
 from watchd.importers.tools.google_benchmark import FITS, SAMPLE, Entry, benchmarks, split_aggregate, typical
-from watchd.importers.units import parse_unit
+from watchd.importers.units import Unit, parse_unit
 
 # For the other tools the unit tells, and tells better: the action takes JMH's ops/s for lower-is-better.
 STATED: dict[str, Better] = {"custombiggerisbetter": "higher", "customsmallerisbetter": "lower"}
@@ -57,7 +57,8 @@ def _rows(entry: _Entry) -> Iterator[Entry]:
     google, names = entry.tool == "googlecpp", {bench.name for bench in entry.benches}
     for bench in entry.benches:
         name, kind = split_aggregate(bench.name, names) if google else (bench.name, SAMPLE)
-        unit = parse_unit(re.split(r"\t|  ", (bench.unit or "").strip())[0])  # Go's further metrics follow the unit
+        written = re.split(r"\t|  ", (bench.unit or "").strip())[0]  # Go's further metrics follow the unit
+        unit = Unit(written) if parse_unit(written).guessed else parse_unit(written)  # then its series decides
         value = finite(bench.value)
         if kind not in FITS:
             yield Entry(name, kind, None if google and not value else value and unit.convert(value), unit.name)
