@@ -88,8 +88,7 @@ def test_the_starter_file_is_valid_with_its_examples_switched_on():
         FULL.replace("\n", "\r"),
         FULL.replace(" = ", "\u00a0= "),
         FULL.replace("0.02", '"2%"'),
-        *(FULL.replace("0.02", typed) for typed in ("0,02  # two in a hundred", "2%", '"2,0 %"')),
-        FULL.replace("device = 1", "device = 1\nratchet = False"),
+        FULL.replace("0.02", '"2,0 %"'),
         FULL.encode("utf-16-be"),
         FULL.replace("Café's", "Ночной").encode("cp1251"),
         FULL.replace("60", '"60"'),
@@ -116,10 +115,10 @@ def test_what_has_one_meaning_is_forgiven(variant):
         ("[measure]\nbudget = 0", "measure.budget"),
         ("[measure]\nbudget = true", "measure.budget: expected a number"),
         ("[measure]\nbudget = 1\nBudget = 2", "given twice"),
-        ("[measure]\n\nbudget = ", "end of document"),
-        ("[source]\nref = “main”", "curly quotes"),
+        ("[measure]\n\nbudget = ", "line 3"),
+        ("[source]\nref = “main”", "line 2"),
         ("[source]\ndata = ['../x']", "inside the project"),
-        ("```toml\n[source]\n```", "came along from Markdown"),
+        ("```toml\n[source]\n```", "line 1"),
         ("[source]\nrepo = ''", "can't be empty"),
         ("[source]\ndata = ['.']", "not the project itself"),
         ('[build]\ncommands = ["a\\u0000"]', "build.commands: holds a NUL"),
@@ -129,13 +128,15 @@ def test_what_has_one_meaning_is_forgiven(variant):
         ("[[schedule]]\ncron = '@daily'\ndeadline = '7am'", "not a time of day"),
         ("[[schedule]]\ncron = '@daily'\n" * 2, "give each its own name"),
         ("[[webhook]]", "one of url and url_env"),
-        ("[measure]\nbudget = 1,000", "no thousands separator"),
-        ("[measure]\nbudget = 60s", "without its unit"),
-        ("[source]\nref = main", "text needs quotes"),
-        ("[source]\nref: main", "key = value"),
-        ('[source]\nrepo = "..\\kernels"', "single quotes"),
-        ("Nightly settings\n[source]", "needs a # before it"),
-        ("[source]\nref = 'ветка'".encode("cp1251"), "save it as UTF-8"),
+        ("[measure]\nbudget = 1,000", "line 2"),
+        ("[measure]\nbudget = 60s", "line 2"),
+        ("[source]\nref = main", "line 2"),
+        ("[source]\nref: main", "line 2"),
+        ('[source]\nrepo = "..\\kernels"', "line 2"),
+        ("Nightly settings\n[source]", "line 1"),
+        ("[source]\nref = 'ветка'".encode("cp1251"), "source.ref: the value can't be read; save the file as UTF-8"),
+        ("[measure]\nthresholds = { 'größe' = 0.1 }".encode("cp1252"), "save the file as UTF-8"),
+        *((f"[measure]\nthreshold = {typed}", "line 2") for typed in ("0,02", "2%", "True")),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("a = " + "[" * 40 + "]" * 40, "past 32 levels"),
         ("a." * 400_000 + "a = 1", "past 32 levels"),
@@ -153,6 +154,7 @@ def test_an_error_names_the_file_and_the_cause(text, cause):
     [
         *(f"[[webhook]]\n{key} = '{HOOK}'" for key in ("url_env", "kind", "severity", "uri")),
         f"[[webhook]]\nurl = {HOOK}",
+        *(f"[[webhook]]\nsecret = {typed}" for typed in ("s3cr3t", "'s3cr3t", "“s3cr3t”", '"s3cr3t\\q"')),
         f"[[webhook]]\nurl = '{HOOK[8:]}'",
         f"[[webhook]]\n'{HOOK}' = true",
         f"[[webhook]]\nurl = '{HOOK}'\n" * 2,
@@ -165,11 +167,6 @@ def test_an_error_names_the_file_and_the_cause(text, cause):
 )
 def test_an_error_never_repeats_a_secret(text):
     assert "s3cr3t" not in complaint(text)
-
-
-def test_text_is_never_respelled():
-    found = parse('[build]\ncommands = """\nX = True\nY = 0,5"""\n[measure]\nratchet = TRUE')
-    assert (found.build.commands, found.measure.ratchet) == (("X = True\nY = 0,5",), True)
 
 
 def settings_or_complaint(text):

@@ -130,6 +130,9 @@ def test_an_export_saved_on_windows_reads_the_same(history, project, encoding):
     expected = read_goldens(path)
     path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
     assert read_goldens(path) == expected
+    path.write_bytes(path.read_bytes().replace(b"a", b"\xe4", 1) + b"\xe4")
+    with pytest.raises(BadInput, match="save it as UTF-8"):
+        read_goldens(path)
 
 
 def test_a_case_with_unusual_spaces_comes_back_as_the_same_cell(project):

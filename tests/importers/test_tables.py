@@ -292,3 +292,38 @@ def test_each_of_two_joined_tables_has_its_own_row_of_units(tmp_path):
     joined = "name,time,value\n,,ms\na,2026-05-01,1.5\nname,time,value\n,,us\nb,2026-05-02,1500\n"
     file = read(tmp_path, joined)
     assert [(one.value, one.unit) for one in file.measurements] == [(0.0015, "s")] * 2 and not file.skipped
+
+
+@pytest.mark.parametrize(
+    ("written", "unit", "scale"),
+    [
+        *((written, "ops", 1e12) for written in ("TOPS", "t ops")),
+        ("Mops", "ops", 1e6),
+        ("kIOPS", "ops", 1024),  # Ki ops: any other scale would put a step into the series
+        ("MIOPS", "ops", 1024**2),
+        *((written, written, 1) for written in ("k IOPS", "PIOPS", "MHz")),
+    ],
+)
+def test_a_series_goes_on_in_the_unit_that_the_last_release_gave_it(tmp_path, written, unit, scale):
+    stored = Series("id", "s/a", None, unit, "lower", (MAY,), (1.5 * scale,), (None,))
+    points = (("2026-05-01", 1.5), ("2026-05-02", 2.5))
+    table = HEAD + "".join(f"s/a,{day},{value},{written}\n" for day, value in points)
+    runs = [{"date": day, "benches": [{"name": "a", "value": value, "unit": written}]} for day, value in points]
+    for content in (table, json.dumps({"entries": {"s": runs}})):
+        merged = merge([read(tmp_path, content, better="higher")], [stored])
+        assert [(one.unit, one.values, one.better) for one in merged.changed] == [(unit, (2.5 * scale,), "higher")]
+        assert (merged.found, merged.rounded) == ({"id": {0}}, 0)
+
+
+def test_a_series_of_counts_takes_no_plain_rate(tmp_path):
+    stored = Series("id", "a", None, "ops", "lower", (MAY,), (1.0,), (None,))
+    with pytest.raises(BadInput, match="can't hold both"):
+        merge([read(tmp_path, HEAD + "a,2026-05-02,1,Mops/s")], [stored])
+
+
+@pytest.mark.parametrize("name", ["4096×4096", "größe", "ação", "café – “x”", "ÄÖÜ"])
+@pytest.mark.parametrize(("rows", "others"), [(1, 0), (40, 0), (1, 300)])
+def test_a_western_spreadsheet_is_not_taken_for_another_script(tmp_path, name, rows, others):
+    text = HEAD + "gemm,2026-05-01,1,ms\n" * others + f"{name},2026-05-01,1,µs\n" * rows
+    file = read(tmp_path, text.encode("cp1252"))
+    assert values(file)[name] == 1e-6 and "Windows-1252" in file.notes[0]

@@ -1,6 +1,5 @@
 """The text of a lock: requirements resolved to one version each, as uv reads them."""
 
-import hashlib
 import os
 import re
 import tomllib
@@ -9,8 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from watchd.config.settings_file import decode_text
+from watchd.config.decoding import decode_text
 from watchd.errors import BadInput
+from watchd.files import digest_of_file
 from watchd.host.interpreters import package_name
 
 MAX_BYTES = 1 << 20
@@ -82,8 +82,7 @@ def lock_lines(resolved: str, texts: Texts, tree: Path, root: Path) -> Iterator[
             digests = hashes.get((package_name(pin[1]), pin[2]), []) if pin else []
             yield " ".join([line, *digests]) + (FROM + index if index else "")
         elif path.is_file():
-            with path.open("rb") as file:
-                yield f"{line} --hash=sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+            yield f"{line} --hash=sha256:{digest_of_file(path)}"
         elif not path.resolve().is_relative_to(tree.resolve()):
             raise BadInput(
                 f"the requirement `{line}` is a folder outside the source, which a golden could not keep; "

@@ -18,6 +18,7 @@ from pathspec import GitIgnoreSpec
 from watchd.builds import git
 from watchd.builds.untracked import STUDY, strays_among
 from watchd.builds.venvs import resolve
+from watchd.config.decoding import decode_text
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure
 from watchd.files import put_blob, remove
@@ -79,9 +80,7 @@ def _freeze_tree(context: RunContext, root: Path) -> tuple[Source, bool]:
     included = patterns(project.settings.source.include, "source.include")
     if not git.is_checkout(root):
         ignore = root / ".gitignore"
-        ignored = patterns(
-            ignore.read_text("utf-8-sig", "replace").splitlines() if ignore.is_file() else (), ignore.name
-        )
+        ignored = patterns(decode_text(ignore.read_bytes()).splitlines() if ignore.is_file() else (), ignore.name)
         found = list(_walk(root, lambda name: wanted(name) and not ignored.match_file(name)))
         return _source(context, root, dict.fromkeys(found, root), tracked=set()), True
     names, tracked = list(filter(wanted, git.working_files(root))), set(git.tracked_files(root))

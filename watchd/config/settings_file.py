@@ -10,17 +10,15 @@ from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
-from watchd.config.decoding import looks_western, plain_lines, unicode_encoding
+from watchd.config.decoding import decode_text
 from watchd.config.settings import Settings
 from watchd.errors import BadInput, unknown
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
-MOST_REPAIRS = 30
 # tomllib takes quadratic time over the parts of a dotted key.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{MAX_DEPTH}}}", re.MULTILINE)
-_BARE = re.compile(r"""(?P<key>\s*[\w."'-]+\s*=\s*)(?P<value>[^#"']*?)(?P<rest>\s*(#.*)?)""")
 
 
 def read_settings(path: Path) -> bytes:
@@ -40,69 +38,14 @@ def parse_settings(raw: bytes, name: str = "watchd.toml") -> Settings:
     try:
         if _DEEP_KEY.search(text):
             raise RecursionError
-        document = _load(text)
+        document = tomllib.loads(text + "\n")  # so that a mistake in the last line names it too
         _check_depth(document, MAX_DEPTH)
-        # In a comment, a wrong guess at the encoding does no harm.
-        if not unicode_encoding(raw) and not looks_western(raw) and not repr(document).isascii():
-            raise ValueError("it is not UTF-8, so a value in it can't be read; save it as UTF-8")
         return msgspec.convert(_tidy(document, Settings, ""), Settings, strict=False)
     except RecursionError:
         raise BadInput(f"{name}: nested too deeply, past {MAX_DEPTH} levels") from None
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{name}: {_without_urls(str(error))}{_advice(text, error)}") from None
     except (msgspec.ValidationError, ValueError) as error:
         cause, _, place = _without_urls(str(error)).partition(" - at `$.")
         raise BadInput(f"{name}: " + (f"{place.rstrip('`')}: " if place else "") + _in_toml_words(cause)) from None
-
-
-def _load(text: str) -> dict[str, Any]:
-    """Only a line that TOML refuses is respelled, so nothing inside a string is ever touched."""
-    lines = text.split("\n")
-    for _ in range(MOST_REPAIRS):
-        try:
-            return tomllib.loads("\n".join(lines))
-        except tomllib.TOMLDecodeError as error:
-            at = _line_of(error)
-            if (respelled := _respelled(lines[at])) is None:
-                raise
-            lines[at] = respelled
-    return tomllib.loads("\n".join(lines))
-
-
-def _line_of(error: tomllib.TOMLDecodeError) -> int:
-    """As an index. An error at the end of the document names no line."""
-    return int(found[1]) - 1 if (found := re.search(r"at line (\d+), column \d+\)$", str(error))) else -1
-
-
-def _respelled(line: str) -> str | None:
-    """True, 0,02 and 2% have one meaning each; 1,000 has two."""
-    if not (parts := _BARE.fullmatch(line[:1000])):
-        return None
-    value = parts["value"]
-    if value.lower() in ("true", "false"):
-        value = value.lower()
-    elif re.fullmatch(r"\d+([.,]\d+)? ?%", value):
-        value = f'"{value}"'
-    elif re.fullmatch(r"0,\d+|\d+,(\d\d?|\d{4,})", value):
-        value = value.replace(",", ".")
-    return parts["key"] + value if value != parts["value"] else None
-
-
-def _advice(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """It never quotes the line, which may hold a secret."""
-    line = text.split("\n")[_line_of(error)].strip()[:1000]
-    value = line.partition("=")[2].strip()
-    causes = (
-        (re.search("[“”‘’]", line), 'it has curly quotes, and TOML needs straight ones (")'),
-        (line.startswith("```"), "remove the ``` lines that came along from Markdown"),
-        (re.match(r"\d+[,. ']\d\d\d\b", value), "write numbers with a decimal point and no thousands separator"),
-        (re.match(r"[\d.]+ ?[a-zA-Z]+\s*(#|$)", value), "write the number without its unit; times are in seconds"),
-        (re.match(r'"[^"]*\\', value), "a backslash needs single quotes around its text, such as 'a\\b'"),
-        (re.match(r"[^\W\d]|[@/~]|\./", value), 'text needs quotes around it ("…")'),
-        (re.match(r"[\w-]+: ", line), "TOML writes key = value, with no colon"),
-        (re.match(r"[^=\[\"'#]+$", line), "a title or remark needs a # before it"),
-    )
-    return next((f"; {advice}" for found, advice in causes if found), "")
 
 
 def _check_depth(value: Any, levels: int) -> None:
@@ -118,10 +61,6 @@ def _without_urls(message: str) -> str:
     return re.sub(r"""(\b\w+://|hooks\.slack\.com)[^\s'"]*""", "[a URL]", message)
 
 
-def decode_text(raw: bytes) -> str:
-    return plain_lines(raw.decode(unicode_encoding(raw) or "cp1252", errors="replace"))
-
-
 def _tidy(value: Any, kind: Any, place: str) -> Any:
     """Refuses unknown keys, and forgives what has one meaning: letter case, one item for a list, "2%"."""
     options = get_args(kind)
@@ -133,6 +72,8 @@ def _tidy(value: Any, kind: Any, place: str) -> Any:
         return value.strip().lower()
     if isinstance(value, str) and "\0" in value:
         raise ValueError(f"{place}: holds a NUL character")
+    if isinstance(value, str) and "\ufffd" in value:  # in a comment, such bytes do no harm
+        raise ValueError(f"{place}: the value can't be read; save the file as UTF-8")
     if isinstance(value, time):
         return value.isoformat()
     if isinstance(value, float) and not math.isfinite(value):
@@ -143,7 +84,7 @@ def _tidy(value: Any, kind: Any, place: str) -> Any:
         return value
     table = next((option for option in (kind, *options) if is_dataclass(option)), None)
     if table is None:
-        return {key: _tidy(item, None, f"{place}.{key}") for key, item in value.items()}
+        return {_tidy(key, None, place): _tidy(item, None, f"{place}.{key}") for key, item in value.items()}
     known = {entry.name: entry.type for entry in fields(table)}
     tidied = {}
     for key, item in value.items():

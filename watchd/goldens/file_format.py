@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from watchd.config.settings_file import decode_text
+from watchd.config.decoding import decode_text
 from watchd.errors import BadInput
 from watchd.records.builds import Build, Capture, Case, Cell, Golden, Machine, digest_of
 
@@ -77,7 +77,10 @@ def read_locks(path: Path) -> list[str]:
 def _read(path: Path) -> _File:
     if path.stat().st_size > MAX_BYTES:
         raise BadInput(f"{path}: larger than {MAX_BYTES >> 20} MiB")
-    text = decode_text(path.read_bytes())
+    try:
+        text = decode_text(path.read_bytes(), "strict")
+    except UnicodeError:
+        raise BadInput(f"{path}: it is damaged, or not Unicode; save it as UTF-8") from None
     if re.search("^<{7} ", text, re.MULTILINE):
         raise BadInput(f"{path}: it has an unresolved merge conflict")
     try:

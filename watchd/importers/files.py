@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from watchd.config.decoding import looks_western, plain_lines, unicode_encoding
+from watchd.config.decoding import plain_lines
 from watchd.errors import BadInput
 from watchd.importers.measurements import MAX_POINTS, Unrecognised
 
@@ -22,6 +22,10 @@ MAX_CONTAINERS = 4 * MAX_POINTS
 _OPENING = re.compile(r"(?:\s++|(?://|#).*+)*+(?:window\.BENCHMARK_DATA\s*=\s*)?(?=[\[{])")
 _GAP = re.compile(r"(?:[\s;,]++|(?://|#).*+)*+")
 _DECODER = json.JSONDecoder()
+WESTERN = "cp1252"
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_FOREIGN = ("cp1251", "gb18030", "cp932", "cp949")  # told from Western text, but too seldom from each other to be read
+_CHANCE = 0.045  # Western tables reach 0.03 as one of those, on a stray ß or ×
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -44,24 +48,28 @@ def files_under(folder: Path) -> list[Path]:
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, bool]:
     """The text, and whether its encoding was a guess."""
+    import chardet
+
     raw = _read_bytes(path)
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise Unrecognised("it is a workbook or an archive; save the sheet as CSV, or unpack it")
-    shown = unicode_encoding(raw)
-    if not shown and b"\0" in raw[:4096]:
-        raise Unrecognised("it is not text")
-    if not shown and not encoding and not looks_western(raw):
-        raise BadInput("it is not UTF-8; name its encoding with --encoding, such as cp1251, gbk, cp932 or cp949")
-    used = shown or encoding or "cp1252"
+    among = (*_UNICODE, WESTERN, *_FOREIGN)
+    guess = chardet.detect(raw, include_encodings=among, max_bytes=MAX_BYTES, compat_names=False)
+    found = guess["encoding"]  # None for bytes with many control codes, such as colours
+    if found in _FOREIGN and guess["confidence"] > _CHANCE and not encoding:
+        raise BadInput("it is not UTF-8; name its encoding with --encoding, such as cp1251, gbk, cp932 or cp1252")
+    used = (encoding or WESTERN) if found in (WESTERN, *_FOREIGN) else found or "utf-8"
     try:
         text = plain_lines(raw.decode(used))
     except UnicodeError:
+        if not found:
+            raise Unrecognised("it is not text") from None
         raise BadInput(f"it is not valid {used}: it was cut short or damaged, or needs another --encoding") from None
     if "```" in text:  # copied from Markdown
         text = re.sub(r"^```\w* *$", "", text, flags=re.MULTILINE)
     if not text.strip():
         raise Unrecognised("it is empty")
-    return text, not shown and not encoding
+    return text, used == WESTERN and not encoding and not text.isascii()
 
 
 def _read_bytes(path: Path) -> bytes:
