@@ -7,7 +7,8 @@ import pytest
 
 from tests.support import Workspace, git, opened
 from watchd.builds.building import ensure_built, identify
-from watchd.builds.sources import fingerprint_data, freeze
+from watchd.builds.settling import fingerprint_data
+from watchd.builds.sources import freeze
 from watchd.errors import BadInput, Failure
 from watchd.host.context import borrowed_context
 from watchd.host.control import Control

@@ -6,7 +6,9 @@ import zipfile
 import pytest
 
 from tests.support import Workspace, constant_study, git, opened, run_here
-from watchd.builds.sources import files_of, freeze, freeze_edits
+from watchd.builds.frozen import files_of
+from watchd.builds.sources import freeze, freeze_edits
+from watchd.builds.studies import studies_among, studies_in
 from watchd.errors import Failure
 from watchd.goldens import exporting, importing, moves
 from watchd.host.context import borrowed_context
@@ -219,3 +221,12 @@ def test_an_untracked_file_that_a_glob_finds_is_no_stray(project):
     assert not frozen(project)[0].dirty
     project.write("configs/h100.json", "{}")
     assert frozen(project)[0].dirty
+
+
+def test_a_folder_and_a_list_of_paths_have_the_same_studies(tmp_path):
+    names = ["a.py", "b.c.py", "_helper.py", ".#a.py", "a.py.orig", "A.PY", "inner/d.py", "folder.py/e.py"]
+    for path in (tmp_path / "studies" / name for name in names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert studies_in(tmp_path) == studies_among(["f.py", *(f"studies/{name}" for name in names)]) == ["a", "b.c"]
+    assert studies_in(tmp_path / "absent") == []

@@ -6,6 +6,7 @@ from functools import partial
 
 from watchd.alerts.announcing import deaf_webhooks
 from watchd.alerts.delivery import problems
+from watchd.builds.studies import studies_in
 from watchd.config.machines import MachineConfig
 from watchd.config.project import Project
 from watchd.config.settings import SourceSettings
@@ -53,7 +54,7 @@ def _of_settings(project: Project) -> Iterator[Diagnosis]:
     for name, problem in problems(project).items():
         yield Diagnosis(name, "missing" if problem else "ok", problem or "set")
     if settings.source == SourceSettings():
-        studies = sorted(path.stem for path in (project.root / "studies").glob("[!_.]*.py"))
+        studies = studies_in(project.root)
         deaf = deaf_webhooks(project, studies)
         for study in studies if settings.machine else ():
             if not any(entry.takes([study]) for entry in settings.machine):

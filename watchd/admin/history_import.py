@@ -159,13 +159,9 @@ def _notes(files: list[Contents], merged: Merge) -> list[str]:
             f"tell, such as {quoted(merged.undirected[0])}; import again with --better higher if it is not."
         )
     by_series: dict[str, set[str]] = defaultdict(set)
-    for measurement in (
-        measurement
-        for file in files
-        for measurement in file.measurements
-        if measurement.host and not measurement.machine
-    ):
-        by_series[measurement.name].add(measurement.host or "")
+    for measurement in (one for file in files for one in file.measurements):
+        if measurement.host and not measurement.machine:
+            by_series[measurement.name].add(measurement.host)
     if len(hosts := sorted(max(by_series.values(), key=len, default=()))) > 1 and any(merged.added):
         notes.append(
             f"Results from {len(hosts)} hosts, such as {quoted(hosts[0])} and {quoted(hosts[1])}, are taken for one "

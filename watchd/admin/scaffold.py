@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from watchd.builds.on_demand import says_on_demand
+from watchd.builds.studies import says_on_demand, studies_in
 from watchd.config.project import shipped
 from watchd.config.state import start_anew
 from watchd.errors import BadInput, unknown
@@ -16,7 +16,7 @@ SETTINGS = Path("watchd.toml")
 
 def examples() -> dict[str, Path]:
     """By name, a study's file or a project's folder."""
-    studies = {path.stem: path for path in sorted(shipped("studies").glob("[!_]*.py"))}
+    studies = {name: shipped("studies") / f"{name}.py" for name in studies_in(shipped("studies").parent)}
     projects = {path.parent.name: path.parent for path in sorted(shipped("templates").glob("examples/*/studies"))}
     return {STARTER: shipped("templates") / "project" / "starter.py", **studies, **projects}
 

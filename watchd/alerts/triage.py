@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from watchd.builds.studies import studies_in
 from watchd.config.project import Project
 from watchd.errors import BadInput, unknown
 from watchd.host.control import now
@@ -33,7 +34,7 @@ def acknowledge(project: Project, names: list[str], who: str, reason: str, until
 def mute(project: Project, pattern: str, who: str, reason: str, until: datetime | None) -> list[Silence]:
     with open_store(project) as store:
         cells = [result.cell for name in project.machine_names for _, result in runs.latest_results(store, name)]
-        cells += [Cell(path.stem) for path in (project.root / "studies").glob("[!_]*.py")]
+        cells += map(Cell, studies_in(project.root))
         ids = [finding.id for finding in alerts.findings(store)]
         earlier = {silence.target: silence for silence in alerts.silences(store) if silence.kind == "mute"}
         silence = earlier.get(pattern) or Silence(f"mute-{secrets.token_hex(3)}", "mute", pattern, who, reason, now())

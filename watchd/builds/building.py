@@ -9,10 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from watchd.builds.frozen import files_of, unpack
 from watchd.builds.lockfile import locked_packages
 from watchd.builds.seals import damaged, read_seal, seal_of, write_seal
-from watchd.builds.sources import files_of
-from watchd.builds.trees import unpack
 from watchd.builds.venvs import ensure_python, read_lock, venv_of
 from watchd.config.project import Project
 from watchd.errors import Failure

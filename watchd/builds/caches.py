@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from watchd.builds.building import identify
-from watchd.builds.sources import files_of
+from watchd.builds.frozen import files_of
 from watchd.builds.venvs import venv_of
 from watchd.config.project import Project, identity_of
 from watchd.config.state import drop_old_copies

@@ -44,7 +44,7 @@ class Commits:
         return {commit: parents for commit, *parents in map(str.split, listed.splitlines())}
 
     def source(self, commit: str) -> Source | str:
-        """Or why it has none."""
+        """The commit's source, or the reason why it cannot be frozen."""
         if commit not in self.sources:
             try:
                 self.sources[commit] = git.mending(self.context, partial(self._freeze, commit))
@@ -58,7 +58,7 @@ class Commits:
         return freeze(self.context, commit)[0]  # the mirror was damaged
 
     def build(self, commit: str) -> str:
-        """Commits with equal sources have one. It is named here, and made only when it is paired."""
+        """A name for the commit's build, shared by commits with equal sources. Nothing is built yet."""
         source = self.source(commit)
         return commit if isinstance(source, str) else digest_of(source.digest, source.lock)
 

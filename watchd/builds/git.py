@@ -113,7 +113,7 @@ def tracked_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
 
 
 def committed_files(repo: Path, commit: str | None) -> set[str]:
-    """None, if the commit is out of reach."""
+    """Empty if the commit is out of reach."""
     listed = commit and ask(repo, "ls-tree", "-rz", "--name-only", "--end-of-options", commit)
     return set(filter(None, (listed or "").split("\0")))
 
@@ -123,7 +123,7 @@ def top_of(folder: Path) -> Path:
 
 
 def edited_files(folder: Path, also: Sequence[str] = ()) -> list[str]:
-    """Among the tracked ones."""
+    """The tracked files that differ from HEAD."""
     prefix = git(folder, "rev-parse", "--show-prefix")
     options = ("--porcelain", "-z", "--untracked-files=no", "--ignore-submodules=untracked", "--no-renames")
     status = git(folder, "status", *options, "--", ".", *also)

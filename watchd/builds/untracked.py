@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
+from watchd.builds.studies import studies_among
 from watchd.records.builds import Source, SourceFile
 
-STUDY = re.compile(r"studies/([^/_.][^/]*)\.py")
 _COMPILED = re.compile(
     r".*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|metal|pyx|rs|s|mk|cmake)|(.*/)?(makefile|cmakelists\.txt|cargo\.toml)", re.I
 )
@@ -26,7 +26,7 @@ def strays_among(blobs: Path, source: Source, files: Iterable[SourceFile], untra
         imported = path.suffix in (".py", ".so") and os.fsencode(module) in modules
         compiled = bool(source.commands and _COMPILED.fullmatch(name))
         named = {os.fsencode(path.name), os.fsencode(path.suffix)} & words  # a bare suffix: "*.json", f"{gpu}.json"
-        return bool(STUDY.fullmatch(name) or imported or compiled or named)
+        return bool(studies_among([name]) or imported or compiled or named)
 
     strays, digests = set(untracked), {file.path: file.digest for file in files}
     unread = digests.keys() - strays

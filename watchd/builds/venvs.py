@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from watchd.builds.frozen import unpack
 from watchd.builds.lockfile import by_index, has_option, local_path, lock_lines, refuse_other_tools, requirement_texts
 from watchd.builds.seals import is_whole, write_seal
-from watchd.builds.trees import unpack
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure, Unbuilt
 from watchd.files import children, put_blob, remove

@@ -30,7 +30,7 @@ class Project:
         return unlisted_machine(self.settings, self.home_name)
 
     def machines(self, names: Collection[str] = ()) -> list[MachineConfig]:
-        """With no names, all that it has."""
+        """The machines with these names, or all of them."""
         found = [listed_machine(self.settings, entry) for entry in self.settings.machine] or [self.home]
         known = [one.name for one in found]
         if stray := next((name for name in names if name not in known), None):

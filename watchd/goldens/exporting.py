@@ -11,7 +11,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from watchd.builds import git
-from watchd.builds.sources import files_of, listing, patterns
+from watchd.builds.contents import patterns
+from watchd.builds.frozen import files_of, listing
 from watchd.builds.untracked import strays_among
 from watchd.builds.venvs import read_lock
 from watchd.config.project import Project

@@ -67,7 +67,7 @@ def read(text: str, header: Header, hints: Hints) -> Iterator[Measurement | Skip
     rows = list(_rows(text, header, hints))
     require_time(header.columns, hints)
     require_unit(header.columns, header.unit, [row for row in rows if not row.unit], hints)
-    return read_rows(rows, "", hints, semicolons=header.separator == ";")
+    return read_rows(rows, hints, semicolons=header.separator == ";")
 
 
 def _rows(text: str, header: Header, hints: Hints) -> Iterator[Row]:

@@ -69,13 +69,9 @@ def read_file(path: Path, hints: Hints) -> Contents | None:
     text, guessed = read_text(path, hints.encoding)
     if not (found := _recognise(text, path, hints)):
         return None
-    measurements: list[Measurement] = []
-    skipped: list[Skipped] = []
-    for item in _finished(found[1], hints):
-        if isinstance(item, Measurement):
-            measurements.append(item)
-        else:
-            skipped.append(item)
+    items = list(_finished(found[1], hints))
+    measurements = [item for item in items if isinstance(item, Measurement)]
+    skipped = [item for item in items if isinstance(item, Skipped)]
     if skipped and not measurements and found[0] not in TOOLS:
         raise BadInput(f"none of its rows is usable; {skipped[0].where}: {skipped[0].reason}")
     notes = [f"{path} is not UTF-8, and was read as Windows-1252; --encoding names another."] * guessed

@@ -40,7 +40,7 @@ def _read(objects: Iterable[tuple[str, Any]], hints: Hints) -> Iterator[Measurem
         fields.update(columns)
         any_unit = any_unit or unit
     require_unit(fields, any_unit, rows, hints)
-    return read_rows(rows, "", hints, dated=bool(fields & {"time", "date"}))
+    return read_rows(rows, hints, dated=bool(fields & {"time", "date"}))
 
 
 def _cell(value: Any, field: str, place: str) -> Any:

@@ -80,9 +80,8 @@ def require_unit(fields: Collection[str], unit: str, rows: Sequence[Row], hints:
 
 
 def read_rows(
-    rows: Sequence[Row], unit: str, hints: Hints, *, semicolons: bool = False, dated: bool = True
+    rows: Sequence[Row], hints: Hints, *, semicolons: bool = False, dated: bool = True
 ) -> Iterator[Measurement | Skipped]:
-    """`unit` is for the rows that name none."""
     texts: dict[str, str] = {}
     for row in rows:
         if isinstance(row.value, str):
@@ -91,21 +90,20 @@ def read_rows(
     usable: list[tuple[Row, float, str]] = []
     for row in rows:
         value, typed = numbers.get(row.value, (None, "")) if isinstance(row.value, str) else (finite(row.value), "")
-        stated = row.unit or unit
-        if value is None or (typed and not stated and not parse_unit(typed).known):
+        if value is None or (typed and not row.unit and not parse_unit(typed).known):
             yield Skipped(row.place, no_number(row.value))
-        elif typed and stated and parse_unit(typed) != parse_unit(stated):
-            yield Skipped(row.place, f"{quoted(row.value)} is no number of {quoted(stated)}")
+        elif typed and row.unit and parse_unit(typed) != parse_unit(row.unit):
+            yield Skipped(row.place, f"{quoted(row.value)} is no number of {quoted(row.unit)}")
         elif not tidy(row.name) or (dated and not row.when and not hints.time):
             yield Skipped(row.place, f"it has no {'time' if tidy(row.name) else 'name'}")
         else:
-            usable.append((row, value, stated or typed or hints.unit or ""))
+            usable.append((row, value, row.unit or typed or hints.unit or ""))
     if not hints.decimal:
         check_thousands([(row.name, row.value, value) for row, value, _ in usable if isinstance(row.value, str)], texts)
     places: dict[str, str] = {}
     for row, _, _ in usable:
-        if row.when and row.when not in places:
-            places[row.when] = row.place
+        if row.when:
+            places.setdefault(row.when, row.place)
     times = read_times(places, hints)
     measurements = [
         Measurement(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from watchd.builds.building import Built
-from watchd.builds.sources import files_of
+from watchd.builds.frozen import files_of
 from watchd.config.project import Project
 from watchd.errors import Failure
 from watchd.judge import causes

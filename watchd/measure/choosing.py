@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from watchd.builds.on_demand import on_demand_in
-from watchd.builds.sources import files_of, studies_of
-from watchd.builds.untracked import STUDY
+from watchd.builds.frozen import files_of
+from watchd.builds.studies import on_demand_in, studies_among, studies_in, studies_of
 from watchd.config.machines import MachineConfig
 from watchd.config.project import Project
 from watchd.errors import BadInput, unknown
@@ -34,7 +33,7 @@ def never_run(project: Project, source: Source) -> Iterator[str]:
         with suppress(OSError), path.open("rb") as file:
             if _DECLARES.search(file.read(MOST_READ)):
                 absent = f"it is not in the source at {source.label}; is it uncommitted, ignored or excluded?"
-                yield f"{name} never runs: {absent if STUDY.fullmatch(name) else 'a study must be studies/NAME.py'}"
+                yield f"{name} never runs: {absent if studies_among([name]) else 'a study must be studies/NAME.py'}"
 
 
 def studies_matching(
@@ -53,11 +52,10 @@ def refuse_absent(project: Project, source: Source, names: Sequence[str]) -> Non
     known = studies_of(project.blobs, source)
     for name in names:
         if name not in known:
-            ignored = (project.root / "studies" / f"{name}.py").exists() and not name.startswith("_")
             missing = (
                 f"studies/{name}.py is not in the source at {source.label}: is it uncommitted, ignored or excluded?"
             )
-            raise BadInput(missing if ignored else unknown("study", name, known))
+            raise BadInput(missing if name in studies_in(project.root) else unknown("study", name, known))
 
 
 def refuse_idle(project: Project, source: Source, asked: Sequence[str], also: Sequence[str] = ()) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from watchd.builds.sources import files_of
+from watchd.builds.frozen import files_of
 from watchd.config.project import Project
 from watchd.files import put_blob
 from watchd.records.builds import Artefact, Source

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from watchd.builds.building import Built, ensure_built, identify
-from watchd.builds.on_demand import on_demand_in
-from watchd.builds.sources import fingerprint_data, studies_of
+from watchd.builds.settling import fingerprint_data
+from watchd.builds.studies import on_demand_in, studies_of
 from watchd.errors import BadInput, Failure, Unbuilt
 from watchd.host.context import RunContext
 from watchd.judge.selection import vanished

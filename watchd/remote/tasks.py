@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from watchd.builds.building import identify
 from watchd.builds.caches import output_blobs
-from watchd.builds.sources import settle
+from watchd.builds.settling import settle
 from watchd.config.project import Project
 from watchd.host import doctor
 from watchd.host.context import RunContext

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from watchd.builds.sources import freeze, freeze_edits, studies_of
+from watchd.builds.sources import freeze, freeze_edits
+from watchd.builds.studies import studies_of
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.host.context import RunContext, borrowed_context

@@ -11,8 +11,8 @@ from watchd.alerts.outbox import deliver_once, holding_alerts
 from watchd.bisection import bisecting
 from watchd.bisection.requests import queue_new_findings
 from watchd.builds.git import looks_back
-from watchd.builds.on_demand import on_demand_in
-from watchd.builds.sources import freeze, studies_of
+from watchd.builds.sources import freeze
+from watchd.builds.studies import on_demand_in, studies_of
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure, Stopped, StopReason
 from watchd.host import disk

@@ -88,12 +88,13 @@ def trigger(
 
 
 def _detach(project: Project, options: Options, as_json: bool) -> None:
+    from watchd.builds.studies import studies_in
     from watchd.remote.dispatch import machines_for
 
     machines_for(project, options)
     source = project.settings.source
     if not (source.repo or source.ref or options.ref):  # otherwise only the run can tell which studies there are
-        known = [path.stem for path in (project.root / "studies").glob("[!_]*.py")]
+        known = studies_in(project.root)
         if stray := next((name for name in expanded(options.selection.studies, known) if name not in known), None):
             raise BadInput(unknown("study", stray, known))
     asked = Request(new_id(), now(), options)

@@ -1,13 +1,29 @@
-"""Lays a frozen source out as files."""
+"""The files of a frozen source: their list, which is a blob itself, and laying them out in a folder."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
+
+import msgspec
 
 from watchd.config.project import Project
 from watchd.errors import Failure
-from watchd.records.builds import SourceFile
+from watchd.files import put_blob
+from watchd.records.builds import Source, SourceFile
+
+
+def listing(project: Project, files: Sequence[SourceFile]) -> str:
+    return put_blob(project.blobs, json.dumps([asdict(file) for file in files]).encode())
+
+
+def files_of(blobs: Path, source: Source) -> list[SourceFile]:
+    try:
+        return msgspec.convert(json.loads((blobs / source.digest).read_bytes()), list[SourceFile])
+    except FileNotFoundError:
+        raise Failure(f"the frozen source of {source.label} is missing") from None
 
 
 def unpack(project: Project, files: Sequence[SourceFile], data: Iterable[str], tree: Path) -> None:

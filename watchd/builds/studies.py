@@ -1,10 +1,26 @@
-"""Finds the studies that are on demand without loading them, which takes seconds and may fail on this machine."""
+"""Which files are studies, and which are on demand. None is loaded, since that takes seconds and may fail here."""
 
 import ast
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from watchd.builds.sources import files_of, studies_of
+from watchd.builds.frozen import files_of
+from watchd.files import children
 from watchd.records.builds import Source
+
+
+def studies_among(paths: Iterable[str]) -> list[str]:
+    """The names of the studies among paths from a project's top. Helpers start with _, hidden files with a dot."""
+    return [found[1] for path in paths if (found := re.fullmatch(r"studies/([^/_.][^/]*)\.py", path))]
+
+
+def studies_in(root: Path) -> list[str]:
+    return studies_among(f"studies/{path.name}" for path in children(root / "studies") if not path.is_dir())
+
+
+def studies_of(blobs: Path, source: Source) -> list[str]:
+    return studies_among(file.path for file in files_of(blobs, source))
 
 
 def on_demand_in(blobs: Path, source: Source) -> frozenset[str]:
@@ -12,7 +28,7 @@ def on_demand_in(blobs: Path, source: Source) -> frozenset[str]:
     digests = {file.path: file.digest for file in files_of(blobs, source)}
     return frozenset(
         study
-        for study in studies_of(blobs, source)
+        for study in studies_among(digests)
         if (digest := digests[f"studies/{study}.py"]) and says_on_demand(blobs / digest)
     )
 
