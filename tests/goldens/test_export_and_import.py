@@ -123,14 +123,15 @@ def test_an_export_keeps_the_file_of_a_study_that_never_ran_here(history, projec
     assert path.read_bytes() == theirs
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_an_export_saved_on_windows_reads_the_same(history, project, encoding):
     export(project)
     path = project.root / "baselines/local/a.json"
     expected = read_goldens(path)
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    text = path.read_text().replace("\n", "\r\n")
+    path.write_bytes(text.encode(encoding))
     assert read_goldens(path) == expected
-    path.write_bytes(path.read_bytes().replace(b"a", b"\xe4", 1) + b"\xe4")
+    path.write_bytes(text.encode("cp1252"))
     with pytest.raises(BadInput, match="save it as UTF-8"):
         read_goldens(path)
 
