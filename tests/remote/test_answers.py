@@ -17,9 +17,8 @@ from tests.support.scripted import MACHINE, report_of, timed
 from watchd.errors import BadInput, Failure
 from watchd.records.requests import Options, Workload
 from watchd.remote import bootstrap, bundle, client
-from watchd.remote.bootstrap import MAGIC
 from watchd.remote.links import Lost
-from watchd.remote.protocol import Diagnosed, Ended, Logged, Measure, Measured, Opened
+from watchd.remote.protocol import MAGIC, Diagnosed, Ended, Logged, Measure, Measured, Opened
 
 REPORT = report_of(timed())
 BUILD, (STUDY,) = REPORT.run.build, REPORT.studies

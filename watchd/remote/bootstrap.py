@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-MAGIC = b"\n--- watchd ---\n"  # answers begin after it, since a login script may print first
+MAGIC = b"\n--- watchd ---\n"  # as in protocol.py, which is not here yet
 UNUSED_DAYS = 30  # after which a bundle is deleted
 ABANDONED_DAYS = 90  # and a project's folder
 

@@ -22,7 +22,6 @@ from watchd.files import put_blob
 from watchd.host.context import RunContext
 from watchd.host.control import POLL
 from watchd.remote import bundle, protocol
-from watchd.remote.bootstrap import MAGIC
 from watchd.remote.links import Lost
 from watchd.remote.protocol import Answer, Diagnose, Measure, Measured, Opened, RemoteTask, Task
 from watchd.remote.slurm import Slurm
@@ -174,8 +173,8 @@ def _lines(stream: Iterator[bytes], most: int) -> Generator[bytes, None, None]:
     for data in stream:
         searched = len(pending)
         pending += data
-        if not begun and MAGIC in pending:
-            pending, begun, searched = pending.partition(MAGIC)[2], True, 0
+        if not begun and protocol.MAGIC in pending:
+            pending, begun, searched = pending.partition(protocol.MAGIC)[2], True, 0
         if begun and (end := pending.rfind(b"\n", searched)) >= 0:
             yield from filter(None, bytes(pending[:end]).split(b"\n"))
             del pending[: end + 1]

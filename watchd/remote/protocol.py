@@ -12,6 +12,8 @@ from watchd.records.evidence import Check, Description, Trouble
 from watchd.records.requests import Workload
 from watchd.records.results import StudyReport
 
+MAGIC = b"\n--- watchd ---\n"  # answers begin after it, since a login script may print first
+
 
 class Tagged(Struct, frozen=True, tag=True):
     pass

@@ -26,7 +26,6 @@ from watchd.host.gpu import find_gpu
 from watchd.host.processes import Guardian
 from watchd.records.builds import Golden
 from watchd.remote import keepalive, protocol
-from watchd.remote.bootstrap import MAGIC
 from watchd.remote.protocol import Answer, Diagnose, Diagnosed, Ended, Measure, Measured, RemoteTask, Said, Task
 from watchd.remote.tasks import blobs_in, needs_of, perform
 
@@ -39,7 +38,7 @@ class Connection:
 
     def __init__(self, file: IO[bytes], secrets: Secrets) -> None:
         self.file, self.secrets, self.lock = file, secrets, threading.Lock()
-        self.write(MAGIC)
+        self.write(protocol.MAGIC)
 
     def write(self, data: bytes) -> None:
         with self.lock, suppress(BrokenPipeError):  # `stop_when_silent` has noticed too
