@@ -83,7 +83,7 @@ def ensure_built(context: RunContext, build: Build) -> Built:
 
 
 def _mended(project: Project, built: Built) -> bool:
-    """Undoes what has harmed a build, and says whether it is whole then."""
+    """Repairs a cached build where it can. False if it must be built again."""
     if (seal := read_seal(built.folder)) is None:
         return False
     harmed = damaged(built.folder, seal)
@@ -108,7 +108,7 @@ def _mended(project: Project, built: Built) -> bool:
 
 
 def _seal_caches(built: Built) -> None:
-    """Takes in what workers have added, but not what they did to the build's own files."""
+    """Seals the files that workers have added. The build's own files keep their first digests."""
     if seal := read_seal(built.folder):  # a copy has none
         made = {built.contents.name, *(f"tree/{name}" for name in json.loads(built.contents.read_bytes()))}
         own = {name: entry for name, entry in seal.files.items() if name in made}

@@ -111,7 +111,7 @@ def _behind(name: str, folder: Path, wanted: Wanted) -> Iterator[tuple[str, Path
 
 
 def _store(context: RunContext, entries: dict[str, Path | str], unvouched: set[str]) -> list[SourceFile]:
-    """What is committed or named is the code itself, whichever variables happen to be set."""
+    """Only `unvouched` files, neither committed nor included, are left out for a secret of the environment."""
     project = context.project
     stats = {name: path.stat() for name, path in entries.items() if isinstance(path, Path)}
     limit, total = project.settings.source.max_mb, sum(found.st_size for found in stats.values())

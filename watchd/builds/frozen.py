@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import msgspec
 
 from watchd.config.project import Project
 from watchd.errors import Failure
-from watchd.files import put_blob
+from watchd.files import put_blob, remove
 from watchd.records.builds import Source, SourceFile
 
 
@@ -24,6 +25,16 @@ def files_of(blobs: Path, source: Source) -> list[SourceFile]:
         return msgspec.convert(json.loads((blobs / source.digest).read_bytes()), list[SourceFile])
     except FileNotFoundError:
         raise Failure(f"the frozen source of {source.label} is missing") from None
+
+
+@contextmanager
+def scratch_tree(folder: Path) -> Iterator[Path]:
+    """A path inside `folder`, which is deleted before and afterwards."""
+    remove(folder)
+    try:
+        yield folder / "tree"
+    finally:
+        remove(folder)
 
 
 def unpack(project: Project, files: Sequence[SourceFile], data: Iterable[str], tree: Path) -> None:

@@ -3,8 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +11,10 @@ from urllib.parse import unquote
 
 from watchd.builds import git
 from watchd.builds.contents import link_target, patterns, source_of, walk, wanted_in
-from watchd.builds.frozen import files_of
+from watchd.builds.frozen import files_of, scratch_tree
 from watchd.builds.studies import studies_among
 from watchd.builds.untracked import strays_among
 from watchd.config.decoding import decode_text
-from watchd.config.project import Project
 from watchd.errors import BadInput, Failure
 from watchd.files import remove
 from watchd.host.context import RunContext
@@ -78,7 +76,7 @@ def _freeze_tree(context: RunContext, root: Path) -> tuple[Source, bool]:
     edited = set(filter(wanted, git.edited_files(root, [f":(top,literal){path}" for path in linked.values()])))
     if (commit := git.find_commit(root, "HEAD")) is None:
         return source_of(context, root, dict.fromkeys(names, root), tracked), True
-    with _scratch(project) as tree:
+    with scratch_tree(project.cache / "export") as tree:
         filled, whole = _absent_submodules(context, root, commit, names, tree)
         source = source_of(context, root, dict.fromkeys(names, root) | filled, tracked.union(filled) - edited)
     files, own = files_of(project.blobs, source), {*names, *linked}
@@ -117,15 +115,6 @@ def _kind(path: Path) -> int | None:
         return None
 
 
-@contextmanager
-def _scratch(project: Project) -> Iterator[Path]:
-    remove(folder := project.cache / "export")
-    try:
-        yield folder / "tree"
-    finally:
-        remove(folder)
-
-
 def _links_into_repository(project: Path, tree: Path, names: Iterable[str]) -> dict[str, str]:
     """Links that leave a project for the repository around it, with their targets from that repository's top."""
     targets = {name: link_target(project, tree, name) for name in names if (tree / name).is_symlink()}
@@ -154,7 +143,7 @@ def _overlaps(path: str, other: str) -> bool:
 
 def freeze_commit(context: RunContext, repo: Path, commit: str) -> Source:
     project = context.project
-    with _scratch(project) as tree:
+    with scratch_tree(project.cache / "export") as tree:
         git.export(context, repo, commit, tree, wanted_in(project, tree), project.settings.source.repo)
         if repo == project.root:
             _export_linked(context, commit, tree)

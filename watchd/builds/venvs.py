@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from watchd.builds.frozen import unpack
+from watchd.builds.frozen import scratch_tree, unpack
 from watchd.builds.lockfile import by_index, has_option, local_path, lock_lines, refuse_other_tools, requirement_texts
 from watchd.builds.seals import is_whole, write_seal
 from watchd.config.project import Project
@@ -109,14 +109,10 @@ def ensure_python(context: RunContext, build: Build, files: Sequence[SourceFile]
 @contextmanager
 def _laid_out(project: Project, source: Source, files: Sequence[SourceFile]) -> Iterator[Path]:
     """A copy, since uv builds packages where they lie; with links to what the source leaves out, such as wheels."""
-    tree = project.cache / "resolving" / "tree"
-    remove(tree.parent)
-    try:
+    with scratch_tree(project.cache / "resolving") as tree:
         unpack(project, files, source.data, tree)
         _link_the_rest(project.root, tree)
         yield tree
-    finally:
-        remove(tree.parent)
 
 
 def _link_the_rest(folder: Path, tree: Path) -> None:
