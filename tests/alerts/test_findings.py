@@ -9,7 +9,7 @@ import pytest
 from tests.support import constant_study, opened, run_here, sql
 from tests.support.scripted import CELL, JSON_HOOK, MACHINE, History, events, new, report_of, timed, troubled
 from watchd.alerts import triage
-from watchd.cli.moments import expiry
+from watchd.cli.options import expiry
 from watchd.errors import BadInput
 from watchd.goldens import moves
 from watchd.host.control import now

@@ -18,14 +18,14 @@ from watchd.host.interpreters import Interpreter
 from watchd.records.builds import Source
 
 
-def scripted_nvml(loads=(0,), throttles=0, processes=0):
+def scripted_gpu(monkeypatch, device, loads=(0,), throttles=0, processes=0):
     """Two cards. It has only queries, so a call that changed a setting would fail."""
     loads = list(loads)
 
     def unsupported(*_):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
-    return SimpleNamespace(
+    nvml = SimpleNamespace(
         NVMLError=pynvml.NVMLError,
         NVML_CLOCK_SM=1,
         NVML_CLOCK_MEM=2,
@@ -44,6 +44,8 @@ def scripted_nvml(loads=(0,), throttles=0, processes=0):
         nvmlDeviceGetComputeRunningProcesses=lambda _: [None] * processes,
         nvmlDeviceGetUtilizationRates=lambda _: SimpleNamespace(gpu=loads.pop(0) if len(loads) > 1 else loads[0]),
     )
+    monkeypatch.setattr("watchd.host.gpu.pynvml", nvml)
+    return find_gpu(device)
 
 
 @pytest.fixture(autouse=True)
@@ -52,29 +54,29 @@ def all_cards_visible(monkeypatch):
 
 
 def test_the_device_setting_counts_among_visible_cards(monkeypatch):
-    assert find_gpu(1, scripted_nvml()).visible == "GPU-1"
+    assert scripted_gpu(monkeypatch, 1).visible == "GPU-1"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    assert find_gpu(0, scripted_nvml()).visible == "GPU-1"
+    assert scripted_gpu(monkeypatch, 0).visible == "GPU-1"
     with pytest.raises(BadInput, match=r"measure\.device is 1"):
-        find_gpu(1, scripted_nvml())
+        scripted_gpu(monkeypatch, 1)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert find_gpu(0, scripted_nvml()) is None
+    assert scripted_gpu(monkeypatch, 0) is None
 
 
-def test_a_reading_names_distress_and_strangers_but_not_the_power_cap():
-    gpu = find_gpu(0, scripted_nvml(throttles=0x24, processes=3))
+def test_a_reading_names_distress_and_strangers_but_not_the_power_cap(monkeypatch):
+    gpu = scripted_gpu(monkeypatch, 0, throttles=0x24, processes=3)
     reading = gpu.reading(ours=2)
     assert (reading.sm_mhz, reading.celsius, reading.throttled, reading.others) == (1000, None, "thermal slowdown", 1)
     assert gpu.bandwidth() == pytest.approx(4.81e12, rel=1e-3)
     assert [one.subject for one in doctor.the_gpu(gpu) if one.state == "noisy"] == ["GPU throttling", "GPU load"]
-    assert find_gpu(0, scripted_nvml(throttles=0x04)).reading(0).throttled is None
+    assert scripted_gpu(monkeypatch, 0, throttles=0x04).reading(0).throttled is None
 
 
-def test_a_busy_gpu_is_waited_for_but_not_for_ever():
+def test_a_busy_gpu_is_waited_for_but_not_for_ever(monkeypatch):
     said = []
-    assert wait_until_idle(find_gpu(0, scripted_nvml(loads=(90, 90, 0))), 60, said.append, lambda: None)
+    assert wait_until_idle(scripted_gpu(monkeypatch, 0, loads=(90, 90, 0)), 60, said.append, lambda: None)
     assert len(said) == 2
-    assert not wait_until_idle(find_gpu(0, scripted_nvml(loads=(90,))), 0, said.append, lambda: None)
+    assert not wait_until_idle(scripted_gpu(monkeypatch, 0, loads=(90,)), 0, said.append, lambda: None)
 
 
 def test_doctor_names_noisy_settings(tmp_path):

@@ -21,7 +21,7 @@ from watchd.cli.commands.init_list import init, list_studies
 from watchd.cli.commands.logs_cancel import cancel, logs
 from watchd.cli.commands.publish_serve import publish, serve
 from watchd.cli.commands.trigger_compare import compare, trigger
-from watchd.cli.common import tell
+from watchd.cli.printing import tell
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.host.streams import outlive_readers
 from watchd.text.redaction import redacted

@@ -6,7 +6,7 @@ from dataclasses import replace
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure, unknown
 from watchd.host.control import Control, machine_turn
-from watchd.site.publishing import publish_all
+from watchd.site.publishing import republish
 from watchd.store import alerts, runs
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import add_goldens, departed_machines, golden_history
@@ -47,5 +47,5 @@ def rename(project: Project, control: Control, old: str, new: str) -> int:
         steps = steps_on(store, old).values()
         add_steps(entry, [*(replace(one, machine=new) for one in steps), *(replace(one, steps=()) for one in steps)])
         store.commit(entry)
-        publish_all(store)
+        republish(store, afresh=True)
     return len({golden.cell.id for golden in goldens})

@@ -18,14 +18,13 @@ BUSY_PERCENT = 10
 
 @dataclass(frozen=True)
 class Gpu:
-    nvml: Any
     handle: Any
     visible: str  # for CUDA_VISIBLE_DEVICES
 
     def _ask(self, query: str, *arguments: Any) -> Any:
         try:
-            return getattr(self.nvml, f"nvmlDevice{query}")(self.handle, *arguments)
-        except self.nvml.NVMLError:  # not every card or container answers every query
+            return getattr(pynvml, f"nvmlDevice{query}")(self.handle, *arguments)
+        except pynvml.NVMLError:  # not every card or container answers every query
             return None
 
     @property
@@ -34,11 +33,11 @@ class Gpu:
 
     @property
     def driver(self) -> str:
-        return str(self.nvml.nvmlSystemGetDriverVersion())
+        return str(pynvml.nvmlSystemGetDriverVersion())
 
     def bandwidth(self) -> float | None:
         """Bytes a second that the memory bus can carry."""
-        mhz, width = self._ask("GetMaxClockInfo", self.nvml.NVML_CLOCK_MEM), self._ask("GetMemoryBusWidth")
+        mhz, width = self._ask("GetMaxClockInfo", pynvml.NVML_CLOCK_MEM), self._ask("GetMemoryBusWidth")
         return mhz * 1e6 * 2 * width / 8 if mhz and width else None
 
     def free_memory(self) -> int:
@@ -56,20 +55,20 @@ class Gpu:
         """`ours` is the number of our own workers: process ids differ inside a container, so we count."""
         reasons = self._ask("GetCurrentClocksThrottleReasons") or 0
         return GpuReading(
-            self._ask("GetClockInfo", self.nvml.NVML_CLOCK_SM),
-            self._ask("GetClockInfo", self.nvml.NVML_CLOCK_MEM),
-            self._ask("GetTemperature", self.nvml.NVML_TEMPERATURE_GPU),
+            self._ask("GetClockInfo", pynvml.NVML_CLOCK_SM),
+            self._ask("GetClockInfo", pynvml.NVML_CLOCK_MEM),
+            self._ask("GetTemperature", pynvml.NVML_TEMPERATURE_GPU),
             next((name for bit, name in THROTTLES.items() if reasons & bit), None),
             max(0, self.processes() - ours),
         )
 
 
-def find_gpu(device: int, nvml: Any = pynvml) -> Gpu | None:
+def find_gpu(device: int) -> Gpu | None:
     """The chosen card, counted among those that CUDA_VISIBLE_DEVICES leaves."""
     try:
-        nvml.nvmlInit()
-        count = nvml.nvmlDeviceGetCount()
-    except nvml.NVMLError:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError:
         return None
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [str(index) for index in range(count)] if listed is None else [name.strip() for name in listed.split(",")]
@@ -80,10 +79,12 @@ def find_gpu(device: int, nvml: Any = pynvml) -> Gpu | None:
         raise BadInput(f"watchd.toml: measure.device is {device}, but this machine shows {len(names)} GPU(s), from 0")
     name = names[device]
     try:
-        handle = nvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdigit() else nvml.nvmlDeviceGetHandleByUUID(name)
+        handle = (
+            pynvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(name)
+        )
         # By UUID, since CUDA and NVML may number the cards differently.
-        return Gpu(nvml, handle, str(nvml.nvmlDeviceGetUUID(handle)))
-    except nvml.NVMLError:
+        return Gpu(handle, str(pynvml.nvmlDeviceGetUUID(handle)))
+    except pynvml.NVMLError:
         return None
 
 

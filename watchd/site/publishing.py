@@ -33,13 +33,9 @@ def publish(project: Project, again: Collection[str] | None = ()) -> None:
     _publish(project, lambda: open_store(project), again)
 
 
-def publish_all(store: Store) -> None:
-    _publish(store.project, lambda: nullcontext(store), None)
-
-
-def republish(store: Store) -> None:
-    """After anything but a run: a golden has moved, a finding was triaged, or a history was imported."""
-    _publish(store.project, lambda: nullcontext(store), ())
+def republish(store: Store, *, afresh: bool = False) -> None:
+    """After anything but a run, such as a golden's move or an import. With `afresh`, no run's page is kept."""
+    _publish(store.project, lambda: nullcontext(store), None if afresh else ())
 
 
 def _publish(project: Project, opener: Opener, again: Collection[str] | None) -> None:

@@ -9,7 +9,7 @@ from watchd.config.project import Project
 from watchd.files import children, remove, write_atomically
 from watchd.host.control import Control, machine_turn, now
 from watchd.scheduling import queue
-from watchd.site.publishing import publish_all, republish
+from watchd.site.publishing import republish
 from watchd.store import backups, retention, runs
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import current_goldens
@@ -37,7 +37,7 @@ def prune(project: Project, control: Control, days: float | None, dry_run: bool)
             # Caches first: on a full disk, the database needs room even to delete.
             tidy_caches(project, current_goldens(store), spare_builds=0)
             _drop(store, expired, cutoff)
-            publish_all(store)
+            republish(store, afresh=True)
         _compact(project)
         return Pruned(len(expired), before, _size(project))
 

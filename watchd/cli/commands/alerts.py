@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from watchd.cli.common import AnyMachine, Json, ProjectOption, Reason, Who, answer
-from watchd.cli.moments import expiry
+from watchd.cli.options import AnyMachine, Json, ProjectOption, Reason, Who, expiry
+from watchd.cli.printing import answer
 from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.host.control import now, user

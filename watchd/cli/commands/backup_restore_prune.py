@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli import common
-from watchd.cli.common import Json, ProjectOption, answer
+from watchd.cli.options import Json, ProjectOption
+from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import BadInput
 from watchd.files import write_atomically
@@ -45,19 +45,19 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Put a backup in the database's place. The present database is kept beside it."""
-    from watchd.site.publishing import publish_all
+    from watchd.site.publishing import republish
     from watchd.store import backups
     from watchd.store.database import open_store
 
     opened = open_project(project)
     if holder := queue.daemon_of(opened):
         raise BadInput(f"stop the daemon first ({holder})")
-    with common.progress() as control, machine_turn(opened, control, "`watchd restore`"):
+    with progress() as control, machine_turn(opened, control, "`watchd restore`"):
         aside, machines = backups.restore(opened, source)
         if len(machines) == 1:  # the goldens belong to that name
             write_atomically(opened.state / "machine", machines[0] + "\n")
         with open_store(open_project(opened.root)) as store:
-            publish_all(store)
+            republish(store, afresh=True)
     answer(
         as_json,
         {"restored": source, "replaced": aside},
@@ -76,7 +76,7 @@ def prune(
     """Drop old trials, outputs, logs and caches. Verdicts and goldens stay."""
     from watchd.upkeep import retention
 
-    with common.progress() as control:
+    with progress() as control:
         done = retention.prune(open_project(project), control, days, dry_run)
     sizes = f"its state and caches went from {amount(done.bytes_before, 'B')} to {amount(done.bytes_after, 'B')}"
     answer(

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from watchd.cli import common
-from watchd.cli.common import (
+from watchd.cli.options import (
     AnyMachine,
     Cases,
     Json,
@@ -20,9 +19,9 @@ from watchd.cli.common import (
     Studies,
     Variants,
     Who,
-    answer,
-    tell,
+    selection,
 )
+from watchd.cli.printing import answer, progress, tell
 from watchd.config.project import Project, open_project
 from watchd.host.control import user
 from watchd.records.builds import Golden, Selection, spell_case
@@ -62,9 +61,7 @@ def promote(
     from watchd.goldens import moves
 
     opened = open_project(project)
-    done = moves.promote(
-        opened, common.selection(studies, cases, variants), run, who or user(), reason, cells or (), machine
-    )
+    done = moves.promote(opened, selection(studies, cases, variants), run, who or user(), reason, cells or (), machine)
     document = {
         "accepted": [golden_json(golden) for golden, _ in done.accepted],
         "refused": [cell_json(result.cell) | {"reason": why} for result, why in done.refused],
@@ -107,7 +104,7 @@ def list_goldens(
 ) -> None:
     """List the current goldens."""
     opened = open_project(project)
-    goldens = _goldens(opened, common.selection(studies, cases, variants), machine, history=False)
+    goldens = _goldens(opened, selection(studies, cases, variants), machine, history=False)
     rows = ((_label(opened, g), g.build.source.label, phrases.moment(g.time), g.who, g.reason) for g in goldens)
     lines = table(("cell", "source", "since", "by", "reason"), rows, "") or [line(NONE_YET)]
     answer(as_json, {"goldens": [golden_json(golden) for golden in goldens]}, lines)
@@ -125,7 +122,7 @@ def show(
     """Show goldens in full: build, machine, outputs, and every earlier move."""
     opened = open_project(project)
     by_cell: dict[tuple[str, str], list[Golden]] = {}
-    for golden in _goldens(opened, common.selection(studies, cases, variants), machine, history=True):
+    for golden in _goldens(opened, selection(studies, cases, variants), machine, history=True):
         by_cell.setdefault(golden.place, []).append(golden)
     lines: list[Text | str] = []
     listed = []
@@ -156,12 +153,12 @@ def _facts(golden: Golden, moves: list[Golden]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _goldens(project: Project, selection: Selection, machine: str | None, *, history: bool) -> list[Golden]:
+def _goldens(project: Project, chosen: Selection, machine: str | None, *, history: bool) -> list[Golden]:
     from watchd.goldens.moves import chosen_goldens
     from watchd.store.database import open_store
 
     with open_store(project, machine) as store:
-        return sorted(chosen_goldens(store, selection, history=history), key=_natural_order)
+        return sorted(chosen_goldens(store, chosen, history=history), key=_natural_order)
 
 
 def _label(project: Project, golden: Golden) -> str:
@@ -190,7 +187,7 @@ def rollback(
     from watchd.goldens import moves
 
     opened = open_project(project)
-    undone = moves.roll_back(opened, common.selection(studies, cases, variants), who or user(), reason, machine)
+    undone = moves.roll_back(opened, selection(studies, cases, variants), who or user(), reason, machine)
     rows = (
         (_label(opened, move), f"back to {back.build.source.label}" if back else "has no golden now")
         for move, back in undone
@@ -218,7 +215,7 @@ def retire(
     from watchd.goldens import moves
 
     opened = open_project(project)
-    ended = moves.retire(opened, common.selection(studies, cases, variants), who or user(), reason, machine)
+    ended = moves.retire(opened, selection(studies, cases, variants), who or user(), reason, machine)
     lines = [
         f"Retired {count(len(ended), 'cell')}.",
         *(f"  {_label(opened, golden)}" for golden in ended),
@@ -237,7 +234,7 @@ def rename(
     """Give a renamed machine the goldens, history and findings of its former name."""
     from watchd.goldens import renaming
 
-    with common.progress() as control:
+    with progress() as control:
         cells = renaming.rename(open_project(project), control, old, new)
     answer(as_json, {"old": old, "new": new, "cells": cells}, [f"{new} now has the {count(cells, 'golden')} of {old}."])
 
@@ -262,9 +259,7 @@ def export(
 
     opened = open_project(project)
     folder, sources = folder or opened.root / "baselines", sources or bool(include)
-    written, exported = exporting.export(
-        opened, common.selection(studies).studies, folder, sources, include or (), machine
-    )
+    written, exported = exporting.export(opened, selection(studies).studies, folder, sources, include or (), machine)
     archives = {exporting.archive_of(folder, one.source): one for one in exported}
     lines = [f"wrote {path}" for path in written]
     for path, one in archives.items() if sources else ():
@@ -298,15 +293,9 @@ def import_goldens(
     from watchd.goldens import importing
 
     opened = open_project(project)
-    with common.progress() as control:
-        found = importing.import_goldens(
-            opened,
-            opened.machine(machine),
-            control,
-            common.selection(studies).studies,
-            folder or opened.root / "baselines",
-            origin,
-        )
+    names, folder = selection(studies).studies, folder or opened.root / "baselines"
+    with progress() as control:
+        found = importing.import_goldens(opened, opened.machine(machine), control, names, folder, origin)
     counts = Counter(one.outcome for one in found)
     reasons = Counter((one.outcome, one.golden.cell.study, one.reason) for one in found if one.reason)
     lines = [f"Goldens: {', '.join(f'{number} {outcome}' for outcome, number in counts.items()) or 'none'}."]

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli import common
-from watchd.cli.common import Cases, Json, Profile, ProjectOption, Threshold, Variants, answer
+from watchd.cli.options import Budget, Cases, Json, Profile, ProjectOption, Threshold, Variants, selection, verdicts
+from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import BadInput
 from watchd.records.bisections import BISECTED, BisectRequest
@@ -28,7 +28,7 @@ def bisect(
     profile: Annotated[
         Profile | None, typer.Option(case_sensitive=False, help="Which grid; by default the finding's, or quick.")
     ] = None,
-    budget: common.Budget = None,
+    budget: Budget = None,
     threshold: Threshold = None,
     cases: Cases = None,
     variants: Variants = None,
@@ -49,12 +49,12 @@ def bisect(
 
     if any(ref is not None and not ref.strip() for ref in (good, bad)):
         raise BadInput("--good and --bad can't be empty; leave the option out for its default")
-    opened, chosen = open_project(project), common.selection([study], cases, variants)
-    asked = common.verdicts(fail_on, BISECTED, "verdict to bisect") or BISECTED
+    opened, chosen = open_project(project), selection([study], cases, variants)
+    asked = verdicts(fail_on, BISECTED, "verdict to bisect") or BISECTED
     wanted = BisectRequest(chosen.studies[0], good, bad, tuple(k for k in BISECTED if k in asked), machine=machine)
     options = Options(chosen, (profile or Profile.quick).value, budget, threshold)
     wanted, options = requests.completed(opened, wanted, options, profile)
-    with common.progress() as control, control.catching_signals():
+    with progress() as control, control.catching_signals():
         found = bisecting.bisect(opened, control, options, wanted, restart=restart)
     lines = [line(report.headline(found), TONES[TONE.get(found.outcome, "unsure")])]
     lines += [line("The same command goes on from here.")] * (found.outcome == "stopped")

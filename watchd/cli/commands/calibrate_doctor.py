@@ -4,8 +4,7 @@ from pathlib import Path
 
 import typer
 
-from watchd.cli import common
-from watchd.cli.common import (
+from watchd.cli.options import (
     AnyMachine,
     Budget,
     Cases,
@@ -16,8 +15,9 @@ from watchd.cli.common import (
     ProjectOption,
     Studies,
     Variants,
-    answer,
+    selection,
 )
+from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import BadInput
 from watchd.judge.findings.symptoms import exit_status
@@ -38,8 +38,8 @@ def calibrate(
     """Pair the build with itself: each cell's noise, and the smallest change that the budget can catch."""
     from watchd.run import comparing
 
-    options = Options(common.selection(studies, cases, variants), profile.value, budget)
-    with common.progress() as control:
+    options = Options(selection(studies, cases, variants), profile.value, budget)
+    with progress() as control:
         report = comparing.calibrate(open_project(project), machine, control, options)
     answer(as_json, documents.request_json([report]), terminal.calibration(report))
     raise typer.Exit(exit_status(report, ()))
@@ -55,7 +55,7 @@ def doctor(machine: AnyMachine = None, project: ProjectOption = None, as_json: J
         if project or machine or any((folder / "watchd.toml").exists() for folder in (Path.cwd(), *Path.cwd().parents)):
             raise
         opened = None  # the machine can be examined before there is a project
-    with common.progress() as control, control.catching_signals():
+    with progress() as control, control.catching_signals():
         found = check_up(opened, control, machine)
     found.sort(key=lambda one: (one.machine or "", ("noisy", "missing", "ok").index(one.state)))
     named = [(one, one.subject + (f" on {one.machine}" if one.machine else "")) for one in found]

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli.common import AnyMachine, Json, ProjectOption, Threshold, answer
-from watchd.cli.moments import moment_from
+from watchd.cli.options import AnyMachine, Json, ProjectOption, Threshold, moment_from
+from watchd.cli.printing import answer
 from watchd.config.project import open_project
 
 MOST_ROWS = 40

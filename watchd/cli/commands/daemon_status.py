@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import typer
 from rich.text import Text
 
-from watchd.cli.common import Json, ProjectOption, answer
+from watchd.cli.options import Json, ProjectOption
+from watchd.cli.printing import answer
 from watchd.config.project import open_project
 from watchd.report.terminal import TONES, line, table
 from watchd.text.phrases import count, moment

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from watchd.cli import common
-from watchd.cli.common import Json, answer
+from watchd.cli.options import Json
+from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import BadInput
 from watchd.report import documents, terminal
@@ -35,7 +35,7 @@ def demo(
     if folder and project:
         raise BadInput("FOLDER and --project both name the demo's folder; give one")
     root = (folder or project or Path("watchd-demo")).expanduser()
-    with common.progress() as control, control.catching_signals():
+    with progress() as control, control.catching_signals():
         played = list(play(root.absolute(), control))
     opened = open_project(root)
     site, rows = opened.site / "index.html", []

@@ -12,9 +12,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
-from watchd.cli import common
-from watchd.cli.common import AnyMachine, Json, ProjectOption, answer, tell
-from watchd.cli.moments import moment_from
+from watchd.cli.options import AnyMachine, Json, ProjectOption, moment_from
+from watchd.cli.printing import answer, progress, tell
 from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
@@ -86,7 +85,7 @@ def import_(
     )
     if time is not None:
         hints = replace(hints, time=read_time(time, hints, "--time"))
-    with common.progress() as control:
+    with progress() as control:
         done = import_files(project, paths, hints, control, undo=undo, dry_run=dry_run)
     answer(as_json, done, _lines(done, undo))
 

@@ -8,16 +8,8 @@ import typer
 from rich.text import Text
 
 from watchd.admin import scaffold
-from watchd.cli import common
-from watchd.cli.common import (
-    Json,
-    OneMachine,
-    Profile,
-    ProfileOption,
-    ProjectOption,
-    Studies,
-    answer,
-)
+from watchd.cli.options import Json, OneMachine, Profile, ProfileOption, ProjectOption, Studies, selection
+from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.records.builds import spell_case
 from watchd.records.evidence import Trouble
@@ -51,8 +43,8 @@ def list_studies(
     """Show studies, cases and variants, and what would be skipped here."""
     from watchd.run import comparing
 
-    with common.progress() as control:
-        found = comparing.list_studies(open_project(project), machine, control, common.selection(studies).studies)
+    with progress() as control:
+        found = comparing.list_studies(open_project(project), machine, control, selection(studies).studies)
     listed, lines = [], []
     for name, study in found.items():
         entry = {"study": name, "on_demand": study.on_demand}

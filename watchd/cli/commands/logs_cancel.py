@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli.common import Json, ProjectOption, answer
+from watchd.cli.options import Json, ProjectOption
+from watchd.cli.printing import answer
 from watchd.config.project import Project, open_project
 from watchd.config.settings import Settings
 from watchd.errors import BadInput, unknown

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli import common
-from watchd.cli.common import Json, ProjectOption, answer
+from watchd.cli.options import Json, ProjectOption
+from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import Failure
 
@@ -22,7 +22,7 @@ def publish(
     from watchd.site import publishing, upload, upload_state
 
     opened = open_project(project)
-    with common.progress() as control, borrowed_context(opened, opened.home, control, "`watchd publish`") as context:
+    with progress() as control, borrowed_context(opened, opened.home, control, "`watchd publish`") as context:
         publishing.publish(opened, None)
         upload_state.remember(opened, "site", None)
         trouble = None if no_upload else upload.upload(context)

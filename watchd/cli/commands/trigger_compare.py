@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli import common
-from watchd.cli.common import (
+from watchd.cli.options import (
     Budget,
     Cases,
     Json,
@@ -18,9 +17,10 @@ from watchd.cli.common import (
     Studies,
     Threshold,
     Variants,
-    answer,
-    tell,
+    selection,
+    verdicts,
 )
+from watchd.cli.printing import answer, progress, tell
 from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.files import write_atomically
@@ -68,15 +68,15 @@ def trigger(
 ) -> None:
     """Run the studies against their goldens, then store, publish and alert."""
     opened, failing = open_project(project), _failing(fail_on)
-    selection, names = common.selection(studies, cases, variants), tuple(sorted(set(machines or ())))
-    options = Options(selection, profile.value, budget, threshold, ref, names)
+    chosen, names = selection(studies, cases, variants), tuple(sorted(set(machines or ())))
+    options = Options(chosen, profile.value, budget, threshold, ref, names)
     if detach:
         _detach(opened, options, as_json)
         return
     from watchd.goldens import importing
     from watchd.run import pipeline
 
-    with common.progress() as control, control.catching_signals():
+    with progress() as control, control.catching_signals():
         reports = pipeline.trigger(opened, options, control)
     _print(reports, as_json, verbose, [f"site: {opened.site / 'index.html'}"])
     if passed := [cell for report in reports for cell in importing.passed_over(report, opened.root / "baselines")]:
@@ -136,8 +136,8 @@ def compare(
     if markdown and as_json:
         raise BadInput("--markdown and --json both print to standard output; choose one")
     opened, failing = open_project(project), _failing(fail_on)
-    options = Options(common.selection(studies, cases, variants), profile.value, budget, threshold)
-    with common.progress() as control:
+    options = Options(selection(studies, cases, variants), profile.value, budget, threshold)
+    with progress() as control:
         report = comparing.compare(opened, machine, control, options, first, second)
     if markdown:
         print(documents.markdown(report), end="")
@@ -147,7 +147,7 @@ def compare(
 
 
 def _failing(asked: list[str] | None) -> tuple[str, ...]:
-    words = common.verdicts(asked, (*CAN_FAIL, "none"), "verdict")
+    words = verdicts(asked, (*CAN_FAIL, "none"), "verdict")
     return words if "none" in words else (*FAILING, *words)
 
 

@@ -1,30 +1,21 @@
-"""Options that commands share, and how they print."""
+"""The options that commands share, and how their text is read."""
 
-import json
 import math
-import sys
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
 import typer
-from rich.console import Console
-from rich.text import Text
 
-from watchd.config.privacy import Secrets, secrets_of
-from watchd.config.settings import Settings
 from watchd.errors import BadInput, unknown
-from watchd.host.control import Control
+from watchd.host.control import now
 from watchd.records.builds import Selection
-from watchd.text.phrases import printable
 from watchd.text.redaction import redacted
 
-QUIET_SECONDS = 10  # between progress lines where they can't replace each other
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Profile(StrEnum):
@@ -101,59 +92,20 @@ def verdicts(fail_on: list[str] | None, known: Sequence[str], what: str) -> tupl
     return words
 
 
-def _show(lines: Iterable[Text | str]) -> None:
-    console = Console(soft_wrap=True, highlight=False)
-    texts = (line if isinstance(line, Text) else Text(printable(line)) for line in lines)
-    console.print(Text("\n").join(map(_without_secrets, texts)))
-
-
-@cache
-def _secrets() -> Secrets:
-    return secrets_of(Settings())
-
-
-def _without_secrets(text: Text) -> Text:
-    """A record may be older than the variable that makes a secret of its words."""
-    hidden = _secrets().certain
-    return Text(hidden.redact(text.plain)) if hidden.found_in(text.plain.encode(errors="replace")) else text
-
-
-def answer(as_json: bool, document: Any, lines: Iterable[Text | str]) -> None:
-    if as_json:
-        text = json.dumps(msgspec.to_builtins(document, enc_hook=str), allow_nan=False, indent=1)
-        print(_secrets().certain.redact(text) if _secrets().found_in(text.encode()) else text)
-    else:
-        _show(lines)
-
-
-def tell(text: str) -> None:
-    print(printable(_secrets().redact(text)), file=sys.stderr, flush=True)
-
-
-@contextmanager
-def progress() -> Iterator[Control]:
-    """Progress on standard error. It is drawn between trials, and never by a thread of its own during one."""
-    live, last = sys.stderr.isatty(), time.monotonic()
-    width = Console(stderr=True).width - 1
-
-    def draw(text: str) -> None:
-        print(f"\r\x1b[K{printable(text)[:width]}", end="", file=sys.stderr, flush=True)
-
-    def say(text: str) -> None:
-        if live:
-            draw("")
-        tell(text)
-
-    def update(text: str) -> None:
-        nonlocal last
-        if live:
-            draw(text)
-        elif time.monotonic() - last > QUIET_SECONDS:
-            last = time.monotonic()
-            tell(text)
-
+def moment_from(text: str, *, ahead: bool) -> datetime:
+    """From "3d", "12 hours" or an ISO date, which is in UTC unless it names a zone."""
+    span = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?", text.strip().lower())
     try:
-        yield Control(say, update)
-    finally:
-        if live:
-            draw("")
+        if span:
+            return now() + (1 if ahead else -1) * timedelta(**{_UNITS[span[2][0]]: float(span[1])})
+        time = datetime.fromisoformat(text.strip())
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise BadInput(f"{text!r} is neither a span such as 12h, 3d or 2w, nor a date such as 2027-01-31") from None
+
+
+def expiry(text: str | None) -> datetime | None:
+    until = None if text is None else moment_from(text, ahead=True)
+    if until and until <= now():
+        raise BadInput(f"{text!r} is in the past")
+    return until
