@@ -9,11 +9,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypedDict, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
 from watchd.study_commands import Arguments, Command, Field, Outputs
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Unpack
 

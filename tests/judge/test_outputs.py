@@ -17,10 +17,10 @@ from watchd.judge.outputs.verdicts import compare
 from watchd.records.builds import Capture, Input, Output, Selection
 from watchd.report.documents import markdown
 from watchd.report.headline import findings_in, headline
-from watchd.worker.outputs import capture
 from watchd.worker.placement import Bound, Placement
 from watchd.worker.timing.work import Trial
 from watchd.worker.trials import Trials
+from watchd.worker.values.outputs import capture
 
 HEAD = "import itertools, os, pathlib, random\nimport numpy as np\nfrom watchd import Study\n"
 TRAPS = """
@@ -264,7 +264,7 @@ def test_a_noisy_variant_s_first_outputs_leave_room_for_its_later_ones(tmp_path,
     trials.clock = lambda _: Trial(1.0, [], {}, next(made))
     for number in range(40):
         trials.run(1, 0, True, number == 39)
-    digests = [stray["output"]["arrays"][0]["digest"] for stray in trials.report()["strays"]]
+    digests = [sample.output.arrays[0].digest for sample in trials.report().unexpected_outputs]
     assert [(tmp_path / digest).read_bytes()[0] for digest in digests] == kept
 
 
@@ -324,7 +324,7 @@ def test_differences_keep_their_order_and_name_keys_and_inputs(project):
 
 def test_the_order_of_keys_is_no_part_of_a_digest(tmp_path):
     one, other = ({"b": 1.0, "a": {1: 2, "1": 3}}, {"a": {"1": 3, 1: 2}, "b": 1.0})
-    one, other = (msgspec.convert(capture(value, tmp_path), Output) for value in (one, other))
+    one, other = (msgspec.convert(capture(value, tmp_path), Output, from_attributes=True) for value in (one, other))
     assert [array.name for array in one.arrays] == ["b", "a.1", "a.1"]
     assert one == other and not compare(one, other, lambda *_: None)
     # As stored goldens have it.

@@ -1,6 +1,8 @@
 """compilers=N: workers that fill a build's caches, and share the cold repeat."""
 
 import signal
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from tests.support import run_here, wait_for
 from watchd import Study
 from watchd.host.environment import usable_cores
+from watchd.measure.pool import WorkerPool
 
 pytestmark = pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
 
@@ -105,6 +108,21 @@ def test_a_signal_stops_every_compiling_worker(project):
     process.send_signal(signal.SIGINT)
     assert "Stopped early" in process.communicate(timeout=30)[0]
     assert not any(psutil.pid_exists(pid) for _, pid, _ in calls(seen, "fill"))
+
+
+def test_an_error_in_one_thread_ends_those_that_wait_and_the_pool_can_wait_again():
+    pool, started = WorkerPool(SimpleNamespace(log=nullcontext), "s"), []
+
+    def work():
+        started.append(True)
+        if len(started) == 3:
+            raise OSError("the disk is full")
+        while True:
+            pool._readable([])
+
+    with pytest.raises(OSError, match="disk is full"):
+        pool.side_by_side(work, 3)
+    assert pool._readable([]) == []
 
 
 @pytest.mark.parametrize(("options", "workers"), [("compile_cache=False", 3), ("apart=True", 1)])

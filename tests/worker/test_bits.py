@@ -12,14 +12,14 @@ from tests.support import needs
 from watchd.judge.outputs.differences import difference
 from watchd.records.builds import Array
 from watchd.worker.faults import Refusal
-from watchd.worker.outputs import capture, fingerprint
+from watchd.worker.values.outputs import capture, fingerprint
 
 EXOTIC = [name for name in ml_dtypes.__all__ if isinstance(getattr(ml_dtypes, name), type) and "info" not in name]
 PLAIN = sorted({np.dtype(code).name for code in "?bhilBHILefdFD"})
 
 
 def digest(value):
-    return capture(value)["digest"]
+    return capture(value).digest
 
 
 @pytest.fixture
@@ -33,9 +33,9 @@ def one_bit(tmp_path):
         other[1, 1, 0] = 1
         found = []
         for values in (data, other):
-            (fields,) = capture(make(values.reshape(2, -1)), tmp_path)["arrays"]
-            assert (tmp_path / fields["digest"]).read_bytes() == values.tobytes()
-            found.append(Array(**fields | {"shape": tuple(fields["shape"])}))
+            (fields,) = capture(make(values.reshape(2, -1)), tmp_path).arrays
+            assert (tmp_path / fields.digest).read_bytes() == values.tobytes()
+            found.append(Array(**vars(fields)))
         seen = difference(*found, lambda name, start, size: (tmp_path / name).read_bytes()[start : start + size])
         assert (seen.differing, seen.first[0].index) == (1, (1, 1)), found[0].dtype
         if "float" in found[0].dtype and found[0].dtype not in ("float128", "float4_e2m1fn_x2"):

@@ -16,7 +16,7 @@ from watchd.worker.commands.json_among_logs import scan
 from watchd.worker.commands.launching import Ran
 from watchd.worker.commands.results import CommandResult
 from watchd.worker.faults import Refusal
-from watchd.worker.outputs import capture
+from watchd.worker.values.outputs import capture
 
 QUICK = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 MS = Field("t.ms", unit="ms")

@@ -8,9 +8,9 @@ import pytest
 
 from tests.support import Workspace
 from watchd import Study
-from watchd.worker.inputs import changed, copier, state_of
 from watchd.worker.loading import timing_of
-from watchd.worker.outputs import fingerprint
+from watchd.worker.values.inputs import changed, copier, state_of
+from watchd.worker.values.outputs import fingerprint
 
 np = pytest.importorskip("numpy")
 

@@ -78,8 +78,8 @@ def test_a_donated_input_is_named_and_an_object_may_keep_one():
     import jax
 
     from watchd.worker.faults import Refusal
-    from watchd.worker.inputs import state_of
     from watchd.worker.timing.waiting import settle
+    from watchd.worker.values.inputs import state_of
 
     old = jax.numpy.ones(64)
     holder = SimpleNamespace(old=old, new=jax.jit(lambda x: x + 1, donate_argnums=0)(old))

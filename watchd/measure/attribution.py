@@ -1,4 +1,4 @@
-"""Tells the code's doing from the packages', by a build that has one side's source and the other's environment."""
+"""Tells whether code or packages caused a change, by a crossed build: one side's source in the other's environment."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -49,7 +49,7 @@ def _time_moved(result: Result) -> bool:
 
 
 def with_upgrades(project: Project, result: Result, golden: Golden | None, ours: Build) -> Result:
-    """A cell that breaks though its code is the golden's."""
+    """Blames packages or the environment for a cell that breaks although its code is the golden's."""
     wrong = result.outputs and result.outputs.verdict in ("wrong", "unstable")
     if not golden or not result.drift or (result.status == "ok" and not wrong):
         return result
@@ -72,12 +72,12 @@ def _against(state: StudyState, golden: Built, results: list[Result]) -> list[Re
     # A gain is no finding, and not worth the machine's time.
     waiting = [one for one in results if bits_moved(one) or (one.latency and one.latency.verdict == "slower")]
     named: list[Result] = []
-    # Old code may not run with new packages, nor new code with old ones: either crossing will do.
-    crossings: dict[Factor, Source] = {
+    # Old code may not run with new packages, nor new code with old ones: either crossed build will do.
+    crossed_sources: dict[Factor, Source] = {
         "dependencies": _in_environment_of(ours.source, theirs.source),
         "code": _in_environment_of(theirs.source, ours.source),
     }
-    for alone, source in crossings.items():
+    for alone, source in crossed_sources.items():
         if waiting:
             named += _cross(state, golden, source, alone, waiting, upgrades)
             waiting = [one for one in waiting if all(one.cell.id != done.cell.id for done in named)]
@@ -111,7 +111,7 @@ def _same_code(project: Project, one: Source, other: Source) -> bool:
 def _cross(
     state: StudyState, golden: Built, source: Source, alone: Factor, results: Sequence[Result], upgrades: str
 ) -> list[Result]:
-    """Those of the results that the crossed build can speak for."""
+    """The results whose cells run in the crossed build, each with its cause named."""
     pool = state.pool
     try:
         crossed = state.build(source)
@@ -120,7 +120,7 @@ def _cross(
     checks = check_cells(
         pool, crossed, [result.cell for result in results], "checking the crossed build", artefacts=False
     )
-    named, tracks = {}, []
+    named, timed_cells = {}, []
     for result in results:
         seen, check = state.evidence[result.cell.id], checks[result.cell.id]
         if not (isinstance(check, Check) and isinstance(seen.check, Check) and isinstance(seen.rerun, Check)):
@@ -136,16 +136,16 @@ def _cross(
         if result.latency and slower and check.call_cost and not incomparable(check.capture, seen.rerun.capture):
             threshold = causes.crossing_threshold(result.latency)
             standard = replace(state.standards[result.cell.id], threshold=threshold, family=1)
-            tracks.append(TimedCell(result.cell, (check, seen.rerun), golden, standard))
+            timed_cells.append(TimedCell(result.cell, (check, seen.rerun), golden, standard))
         named[result.cell.id] = result
-    if tracks:
+    if timed_cells:
         pool.context.say(f"{pool.study}: code and packages both changed, so a crossed build is timed to tell the cause")
         pool.drop_spares()
-        Timing(pool, crossed, tracks, state.budget, pool.descriptions[crossed.build.id].apart).run()
-    for track in tracks:
-        result = named[track.cell.id]
+        Timing(pool, crossed, timed_cells, state.budget, pool.descriptions[crossed.build.id].apart).run()
+    for timed in timed_cells:
+        result = named[timed.cell.id]
         assert result.latency
-        timed = judge_latency(track.rounds, track.series, track.standard)
-        factor, why = causes.from_crossed_time(alone, result.latency, timed)
-        named[track.cell.id] = blame_latency(result, factor, f"{upgrades}; {why}")
+        latency = judge_latency(timed.rounds, timed.series, timed.standard)
+        factor, why = causes.from_crossed_time(alone, result.latency, latency)
+        named[timed.cell.id] = blame_latency(result, factor, f"{upgrades}; {why}")
     return list(named.values())

@@ -4,16 +4,14 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-import msgspec
-
 from watchd.builds.building import Built
 from watchd.measure.pool import WorkerPool
 from watchd.measure.precompile import precompile
-from watchd.measure.replies import keep_artefacts
-from watchd.measure.waiting import Waiting, together
+from watchd.measure.replies import forget_secret_outputs, keep_artefacts
 from watchd.measure.worker_process import Worker, WorkerError
-from watchd.records.builds import Artefact, Cell
+from watchd.records.builds import Cell
 from watchd.records.evidence import Check, Trouble
+from watchd.records.worker_protocol import Requests
 
 
 def check_cells(
@@ -27,18 +25,20 @@ def check_cells(
     artefacts: bool = True,
     former: str | None = None,
 ) -> dict[str, Check | Trouble]:
-    """Checks by cell id. With `cold` it is the quick second look, in a process with empty compile caches.
+    """Checks by cell id. With `cold` it is the quick repeat, in a process with empty compile caches.
 
     With `former`, a build's id, paths in inputs and outputs are spelled as they were when builds lay in .watchd/.
     """
     found: dict[str, Check | Trouble] = {}
-    left, cache = deque(cells), pool.context.project.state / "cache"
-    spelling = former and (f"{cache}/builds/{former}", f"{cache}/environments")
+    left, project = deque(cells), pool.context.project
+    spelling = (f"{project.state}/cache/builds/{former}", f"{project.state}/cache/environments") if former else None
+    deep = not cold and not former
 
-    def take_cells(worker: Worker | None) -> Waiting[None]:
+    def take_cells(worker: Worker | None = None) -> None:
         case, placed, unplaceable = None, False, None
         while left:
             cell = left.popleft()
+            variant = cell.variant or ""
             pool.context.show(f"{pool.study}: {doing}, {len(cells) - len(left)} of {len(cells)}")
             if case != repr(cell.case):
                 case, placed, unplaceable = repr(cell.case), False, None
@@ -47,20 +47,19 @@ def check_cells(
                 continue
             if worker is None:
                 try:
-                    worker, placed = (yield from pool.another(built, cold=cold)), False
+                    worker, placed = pool.start(built, cold=cold), False
                 except WorkerError as error:
                     found.update({one.id: error.trouble for one in (cell, *left)})
                     left.clear()
                     return
             try:
                 if not placed:
-                    yield from worker.asking("place", case=cell.case, layout=pool.draw.getrandbits(32))
+                    worker.ask(Requests.place, case=cell.case or {}, layout=pool.draw.getrandbits(32))
                     placed = True
                 attach = artefacts and not cold and pool.descriptions[built.build.id].artefacts
-                reply = yield from worker.asking(
-                    "check", variant=cell.variant, deep=not cold and not former, attach=attach, former=spelling
-                )
-                check = pool.context.project.secrets.cut_from(msgspec.convert(reply, Check))
+                check = worker.ask(Requests.check, variant=variant, deep=deep, attach=attach, former=spelling)
+                forget_secret_outputs(project, built.build.source, check.samples)
+                check = project.secrets.cut_from(check)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
                 tainted = check.mutated or bool(check.notes)
             except WorkerError as error:
@@ -76,24 +75,23 @@ def check_cells(
     if not cold:
         precompile(pool, built, cells)
     elif (count := pool.compilers(built, len(cells))) > 1:
-        together([take_cells(None) for _ in range(count)])
+        pool.side_by_side(take_cells, count)
         # The others may have taken the memory that a cell lacked, so it gets a turn alone.
         left.extend(cell for cell in cells if isinstance(seen := found[cell.id], Trouble) and seen.out_of_memory)
-    together([take_cells(worker)])
+    take_cells(worker)
     return {cell.id: found[cell.id] for cell in cells}
 
 
 def _with_artefacts(worker: Worker, check: Check) -> Check:
     try:
-        made = worker.ask("attach")
+        made = worker.ask(Requests.attach)
     except WorkerError as error:
         return replace(check, notes=(f"its artefacts failed: {error.trouble.reason}",))
-    files = msgspec.convert(made["artefacts"], list[Artefact])
-    kept, notes = keep_artefacts(worker.context.project, worker.built.build.source, files)
-    return replace(check, artefacts=tuple(kept), notes=(*made["notes"], *notes))
+    kept, notes = keep_artefacts(worker.context.project, worker.built.build.source, made.artefacts)
+    return replace(check, artefacts=tuple(kept), notes=(*made.notes, *notes))
 
 
 def located(trouble: Trouble, cell: Cell) -> Trouble:
-    """A crash or a hang has no traceback to name its file."""
+    """A crash or a hang has no traceback to name its file. Stored findings know a failure by these very words."""
     named = trouble.status == "skipped" or ".py" in trouble.reason
     return trouble if named else replace(trouble, reason=f"studies/{cell.study}.py: {trouble.reason}")

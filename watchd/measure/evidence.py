@@ -114,7 +114,7 @@ def _rerun(pool: WorkerPool, built: Built, cells: list[Cell], rival: bool) -> di
     if rival and not (built.tree / "studies" / f"{pool.study}.py").exists():
         return {}
     try:
-        worker = pool.first(built)
+        worker = pool.start(built)
     except WorkerError as error:
         return {cell.id: located(error.trouble, cell) for cell in cells}
     known = all_cells(pool.study, pool.descriptions[built.build.id])
@@ -129,13 +129,13 @@ def _rerun(pool: WorkerPool, built: Built, cells: list[Cell], rival: bool) -> di
 
 
 def dropped(pool: WorkerPool, workload: Workload, build: Builder, present: frozenset[str]) -> list[Result]:
-    """The rival's cells that the candidate lacks, or a change could delete the case that it slows."""
+    """The rival's cells that the candidate lacks. Otherwise a change could delete the case that it slows."""
     try:
         built = build(workload.rival) if workload.rival else None
         if built is None or not (built.tree / "studies" / f"{pool.study}.py").exists():
             return []
         if built.build.id not in pool.descriptions:
-            pool.dismiss([pool.first(built)])
+            pool.dismiss([pool.start(built)])
     except (Failure, WorkerError):
         return []  # each cell that needed the rival says so
     return [

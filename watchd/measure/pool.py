@@ -2,13 +2,15 @@
 
 import random
 import secrets
+import select
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-import msgspec
 import psutil
 
 from watchd.builds.building import Built, clear_locks, fresh_copy, in_use
@@ -16,9 +18,11 @@ from watchd.files import remove
 from watchd.host.addresses import fixed_addresses
 from watchd.host.context import RunContext
 from watchd.host.environment import build_variables, usable_cores, worker_variables
-from watchd.measure.waiting import Waiting
+from watchd.host.processes import POLL
+from watchd.measure.replies import names_a_secret
 from watchd.measure.worker_process import Worker, WorkerError
-from watchd.records.evidence import Description
+from watchd.records.evidence import Description, Trouble
+from watchd.records.worker_protocol import Requests
 
 # Where starting is slow and cores are many, the pairs of several rounds start together and wait, stopped.
 SLOW_START = 1.0
@@ -26,6 +30,8 @@ MOST_PAIRS = 4
 CUDA_CONTEXT = 1 << 30
 # A worker that compiles and calls is taken to need so many times the memory that it held when it had loaded.
 COMPILER_GROWTH = 4
+
+T = TypeVar("T")
 
 
 class WorkerPool:
@@ -44,6 +50,9 @@ class WorkerPool:
         self.locked: set[Path] = set()  # builds in whose caches a dead worker's locks may still lie
         self.resident = 0  # bytes that a loaded worker holds, as last seen
         self.pairs_at_once = 1
+        self.lock = threading.Lock()  # held except while waiting, so threads share the pool and its log safely
+        self.lock.acquire()
+        self.abandoned = False  # one thread has failed, so the others must end
         self.stack = ExitStack()
         self.log = self.stack.enter_context(context.log(study))
 
@@ -56,31 +65,36 @@ class WorkerPool:
                 self._kill(worker)
             remove(self.context.project.cache / "copies")
 
-    def first(self, built: Built, *, cold: bool = False) -> Worker:
+    def start(self, built: Built, *, cold: bool = False) -> Worker:
         """One worker, with a fixed hash seed. With `cold` it has another, and empty compile caches."""
         known = built.build.id in self.descriptions
         start = time.monotonic()
-        (worker,) = self._load([self._start_alone(built, cold)])
+        (worker,) = self._load([self._spawn(built, self.draw.randrange(1, 2**32) if cold else 0, cold)])
         description = self.descriptions[built.build.id]
         if not known:
             self.startup, self.resident = time.monotonic() - start, worker.resident()
             self.pairs_at_once = self._room_for(description)
         if not known and (description.env or not description.compile_cache):
             self.dismiss([worker])  # its variables must be set before the study's imports run
-            return self.first(built, cold=cold)
+            return self.start(built, cold=cold)
         return worker
 
-    def another(self, built: Built, *, cold: bool = False) -> Waiting[Worker]:
-        """As `first`, but others work on while it loads."""
-        if built.build.id not in self.descriptions:
-            return self.first(built, cold=cold)
-        self._ask_to_load(worker := self._start_alone(built, cold))
-        try:
-            yield from worker.receiving()
-        except WorkerError:
-            self.dismiss([worker])
-            raise
-        return worker
+    def side_by_side(self, work: Callable[[], None], count: int) -> None:
+        """Untimed work in `count` threads. What one raises ends them all, and leaves their workers to `__exit__`."""
+
+        def locked() -> None:
+            with self.lock:
+                work()
+
+        with self._unlocked(), ThreadPoolExecutor(count) as threads:
+            try:
+                for done in as_completed([threads.submit(locked) for _ in range(count)]):
+                    done.result()
+            except BaseException:
+                self.abandoned = True
+                threads.shutdown()
+                self.abandoned = False
+                raise
 
     def compilers(self, built: Built, cells: int) -> int:
         """How many workers may share so many cells' untimed calls."""
@@ -98,7 +112,7 @@ class WorkerPool:
         if not spares:
             start, count = time.monotonic(), self.pairs_at_once if len(self.workers) <= 2 * MOST_PAIRS else 1
             for seed in [self.draw.randrange(2**32) for _ in range(count)]:
-                started = {side: self._start(sides[side], seed, False) for side in self.shuffled(range(len(sides)))}
+                started = {side: self._spawn(sides[side], seed, False) for side in self.shuffled(range(len(sides)))}
                 spares.append([started[side] for side in range(len(sides))])
             try:
                 self._load([worker for pair in spares for worker in pair])
@@ -111,7 +125,7 @@ class WorkerPool:
     def any_worker(self, built: Built) -> Worker:
         """For untimed work: a spare one, if one is left."""
         spare = (worker for worker in self.workers if worker.alive and worker.built.build.id == built.build.id)
-        return next(spare, None) or self.first(built)
+        return next(spare, None) or self.start(built)
 
     def copy_of(self, built: Built, side: int) -> Built:
         """A fresh copy for confirming rounds: a new one each time, unless copying is slow."""
@@ -135,13 +149,24 @@ class WorkerPool:
         self.dismiss([worker for pairs in self.spares.values() for pair in pairs for worker in pair])
         self.spares.clear()
 
-    def shuffled(self, items: Sequence[int]) -> list[int]:
+    def shuffled(self, items: Sequence[T]) -> list[T]:
         return self.draw.sample(items, len(items))
 
-    def _start_alone(self, built: Built, cold: bool) -> Worker:
-        return self._start(built, self.draw.randrange(1, 2**32) if cold else 0, cold)
+    @contextmanager
+    def _unlocked(self) -> Iterator[None]:
+        self.lock.release()
+        try:
+            yield
+        finally:
+            self.lock.acquire()
 
-    def _start(self, built: Built, seed: int, cold: bool) -> Worker:
+    def _readable(self, descriptors: list[int]) -> list[int]:
+        if self.abandoned:
+            raise CancelledError
+        with self._unlocked():
+            return select.select(descriptors, [], [], POLL)[0]
+
+    def _spawn(self, built: Built, seed: int, cold: bool) -> Worker:
         if built.folder not in self.used:
             self.used.add(built.folder)
             self.stack.enter_context(in_use(self.context, built, self.harmed))
@@ -153,32 +178,30 @@ class WorkerPool:
         variables = worker_variables(self.context.project, of_build, seed, description.env if description else {})
         # The environment lies on top of the stack, so its size gives each round another alignment.
         variables["WATCHD_PADDING"] = "-" * (seed % 4096)
-        with fixed_addresses():
-            self.workers.append(worker := Worker(self.context, built, variables, self.log))
+        with fixed_addresses():  # here, since it holds for the calling thread alone
+            self.workers.append(worker := Worker(self.context, built, variables, self.log, self._readable))
         self.seeds[worker] = seed
         return worker
 
-    def _ask_to_load(self, worker: Worker) -> None:
-        project, source = self.context.project, worker.built.build.source
-        worker.send(
-            "load",
-            study=self.study,
-            import_paths=source.import_paths,
-            checkout=str(project.root),
-            data=list(source.data),
-            blobs=str(project.blobs),
-            layout=self.seeds.pop(worker),
-            device=self.device,
-        )
-
     def _load(self, workers: list[Worker]) -> list[Worker]:
-        for place in self.shuffled(range(len(workers))):
-            self._ask_to_load(workers[place])
+        project = self.context.project
+        for worker in self.shuffled(workers):
+            worker.send(
+                Requests.load,
+                study=self.study,
+                paths=list(worker.built.build.source.import_paths),
+                checkout=str(project.root),
+                data=list(worker.built.build.source.data),
+                blobs=str(project.blobs),
+                layout=self.seeds.pop(worker),
+                device=self.device,
+            )
         try:
             for worker in workers:
-                reply = worker.receive()
-                if worker.built.build.id not in self.descriptions:
-                    self.descriptions[worker.built.build.id] = msgspec.convert(reply, Description)
+                if names_a_secret(project, description := worker.receive(Requests.load)):
+                    reason = "a case or a variant's name holds a secret; read its variable in set-up instead"
+                    raise WorkerError(Trouble("failed", reason), worker)
+                self.descriptions.setdefault(worker.built.build.id, description)
         except WorkerError:
             self.dismiss(workers)
             raise

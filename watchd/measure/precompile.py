@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from watchd.builds.building import Built
 from watchd.measure.pool import WorkerPool
-from watchd.measure.waiting import Waiting, together
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
+from watchd.records.worker_protocol import Requests
 
 
 def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> None:
@@ -20,7 +20,7 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> None:
     total = len(left)
     marks.mkdir(parents=True, exist_ok=True)
 
-    def fill() -> Waiting[None]:
+    def compile_cells() -> None:
         worker: Worker | None = None
         placed = None
         # A worker that died may have left a lock, which can be cleared only once all the others have ended.
@@ -29,11 +29,11 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> None:
             pool.context.show(f"{pool.study}: compiling, {total - len(left)} of {total}")
             try:
                 if worker is None:
-                    worker, placed = (yield from pool.another(built)), None
+                    worker, placed = pool.start(built), None
                 if placed != repr(cell.case):
-                    yield from worker.asking("place", case=cell.case, layout=0)
+                    worker.ask(Requests.place, case=cell.case or {}, layout=0)
                     placed = repr(cell.case)
-                yield from worker.asking("call", variant=cell.variant)
+                worker.ask(Requests.call, variant=cell.variant or "")
             except WorkerError as error:
                 pool.log.write(f"[{cell.label}: {error.trouble.status} while compiling]\n".encode(errors="replace"))
                 placed = None
@@ -47,4 +47,4 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> None:
         pool.dismiss([worker] if worker else [])
 
     while left:
-        together([fill() for _ in range(pool.compilers(built, len(left)))])
+        pool.side_by_side(compile_cells, pool.compilers(built, len(left)))

@@ -1,29 +1,22 @@
 """Takes secrets out of what a worker answers, and out of the files that it leaves."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from watchd.builds.frozen import files_of
 from watchd.config.project import Project
 from watchd.files import put_blob
 from watchd.records.builds import Artefact, Source
+from watchd.records.evidence import Description, Sample
 
 
-def forget_secret_outputs(project: Project, source: Source, reply: Any) -> None:
+def forget_secret_outputs(project: Project, source: Source, samples: Iterable[Sample]) -> None:
     """A text that holds a secret is kept by its digest alone, as a large output is. So it is still compared."""
-    for digest in set(_texts(reply)):
+    arrays = (array for sample in samples if sample.output for array in sample.output.arrays)
+    for digest in {array.digest for array in arrays if array.dtype in ("str", "bytes")}:
         if (blob := project.blobs / digest).exists() and _holds_any(project, blob.read_bytes()):
             _forget(project, source, digest)
-
-
-def _texts(reply: Any) -> Iterator[str]:
-    if isinstance(reply, dict) and reply.get("dtype") in ("str", "bytes") and "digest" in reply:
-        yield reply["digest"]
-    elif isinstance(reply, dict | list):
-        for inner in reply.values() if isinstance(reply, dict) else reply:
-            yield from _texts(inner)
 
 
 def _redacted(project: Project, artefact: Artefact) -> Artefact | None:
@@ -36,7 +29,7 @@ def _redacted(project: Project, artefact: Artefact) -> Artefact | None:
     return replace(artefact, digest=put_blob(project.blobs, data), size=len(data))
 
 
-def keep_artefacts(project: Project, source: Source, made: list[Artefact]) -> tuple[list[Artefact], list[str]]:
+def keep_artefacts(project: Project, source: Source, made: Iterable[Artefact]) -> tuple[list[Artefact], list[str]]:
     """Those that may be stored, and a note on each of the others."""
     pairs = [(one, _redacted(project, one)) for one in made]
     for digest in {one.digest for one, kept in pairs if kept != one}:
@@ -45,9 +38,9 @@ def keep_artefacts(project: Project, source: Source, made: list[Artefact]) -> tu
     return [kept for _, kept in pairs if kept], notes
 
 
-def names_a_secret(project: Project, description: dict[str, Any]) -> bool:
+def names_a_secret(project: Project, description: Description) -> bool:
     """Cells are known by their names, so nothing can be cut from those."""
-    names = [description["profiles"], [variant["name"] for variant in description["variants"]]]
+    names = [description.profiles, [variant.name for variant in description.variants]]
     return project.secrets.found_in(json.dumps(names).encode())
 
 

@@ -1,20 +1,24 @@
-"""Plays one round: fresh workers, cases in shuffled order, trials in balanced random turns."""
+"""Plays one round: fresh workers, cases in shuffled order, trials in balanced random turns.
+
+This is synchronous, in one thread, on purpose. Any other work of ours would compete with a timed call for cores, caches
+and memory, and would not strike both sides alike. While one worker runs a trial, the others are stopped.
+"""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
 from watchd.builds.building import Built
 from watchd.judge.latency.plan import Effort
 from watchd.measure.pool import WorkerPool
+from watchd.measure.replies import forget_secret_outputs
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, GpuReading, Sample, Side, Trouble
+from watchd.records.worker_protocol import Requests
 
 CANDIDATE, GOLDEN = 0, 1
-# Larger outputs are looked at in the first and last call of a round; smaller ones after a share of the trials too.
+# Larger outputs are sampled in the first and last call of a round; smaller ones after a share of the trials too.
 SMALL_OUTPUT = 1 << 20
 SAMPLE_SHARE = 0.25
 
@@ -30,6 +34,10 @@ class CellRound:
     warm_up: int  # calls to make first, however settled they seem
     mirrored: bool  # whether its blocks are ABBA, or only AB
 
+    @property
+    def variant(self) -> str:
+        return self.cell.variant or ""
+
 
 @dataclass(frozen=True)
 class CaseRound:
@@ -42,7 +50,7 @@ class CaseRound:
 @dataclass
 class Played:
     sides: dict[tuple[str, int], Side] = field(default_factory=dict)  # by cell id and side
-    unexpected_outputs: dict[str, list[Sample]] = field(default_factory=dict)
+    unexpected_outputs: dict[str, tuple[Sample, ...]] = field(default_factory=dict)
     troubles: dict[str, tuple[Trouble, int]] = field(default_factory=dict)  # and the side that it struck
     discarded: dict[str, str] = field(default_factory=dict)
     placing: dict[str, list[float]] = field(default_factory=dict)  # seconds for each placement of the cell's case
@@ -66,25 +74,24 @@ class Played:
 def play_round(pool: WorkerPool, builds: Sequence[Built], case_rounds: Sequence[CaseRound], *, apart: bool) -> Played:
     """`builds` are the candidate and, if there is one, the golden. With `apart` they take turns as whole processes."""
     played, sides = Played(), range(len(builds))
-    order = [case_rounds[i] for i in pool.shuffled(range(len(case_rounds)))]
-    for together in [[side] for side in pool.shuffled(sides)] if apart else [list(sides)]:
+    order = pool.shuffled(case_rounds)
+    for running in [[side] for side in pool.shuffled(sides)] if apart else [list(sides)]:
         workers: dict[int, Worker] = {}
         for case_round in order:
             while entries := [
-                e for e in case_round.entries if e.cell.id not in played.troubles and together[0] < len(e.checks)
+                e for e in case_round.entries if e.cell.id not in played.troubles and running[0] < len(e.checks)
             ]:
                 at = list(entries)  # the cells that a failure now would be blamed on
                 try:
-                    workers = workers or dict(
-                        zip(together, pool.fresh([builds[side] for side in together]), strict=True)
-                    )
+                    if not workers:
+                        workers = dict(zip(running, pool.fresh([builds[side] for side in running]), strict=True))
                     _play_case(pool, workers, entries, case_round.placements, played, at)
                     break
                 except WorkerError as error:
                     side = next((side for side, worker in workers.items() if worker is error.worker), None)
                     if side is None:  # it did not even load
                         at = [entry for case_round in order for entry in case_round.entries]
-                        side = next(side for side in together if builds[side] is error.worker.built)
+                        side = next(side for side in running if builds[side] is error.worker.built)
                     played.troubles |= {entry.cell.id: (error.trouble, side) for entry in at}
                     pool.dismiss(list(workers.values()))
                     workers = {}
@@ -103,17 +110,12 @@ def _play_case(
     placing, core, began = [], None, time.monotonic()
     for placement in range(placements):
         start = time.monotonic()
-        order = [entries[i] for i in pool.shuffled(range(len(entries)))]
+        order = pool.shuffled(entries)
         played.first = played.first or order[0].cell.id
         _place(pool, workers, order, at, placement == 0)
         placing.append(time.monotonic() - start)
-        turns = [
-            (block, entries[i])
-            for block in range(max(e.effort.blocks for e in entries))
-            for i in pool.shuffled(range(len(entries)))
-        ]
-        for block, entry in turns:
-            if block < entry.effort.blocks:
+        for block in range(max(entry.effort.blocks for entry in entries)):
+            for entry in pool.shuffled([entry for entry in entries if block < entry.effort.blocks]):
                 at[:] = [entry]
                 last = placement == placements - 1 and block == entry.effort.blocks - 1
                 core = _block(pool, workers, entry, last, core)
@@ -124,14 +126,15 @@ def _play_case(
                 e.cell.id: f"the GPU reported {reading.throttled}" for e in entries if e.checks[0].device
             }
     at[:] = entries
-    ids = {entry.cell.variant: entry.cell.id for entry in entries}
+    ids = {entry.variant: entry.cell.id for entry in entries}
     for side, worker in workers.items():
-        for variant, report in worker.ask("collect").items():
-            played.sides[ids[variant], side] = msgspec.convert(report["side"], Side)
-            if report["prompt"]:
+        for variant, report in worker.ask(Requests.collect).items():
+            forget_secret_outputs(pool.context.project, worker.built.build.source, report.unexpected_outputs)
+            played.sides[ids[variant], side] = report.side
+            if report.prompt:
                 played.prompt.add((ids[variant], side))
             if side == CANDIDATE:
-                played.unexpected_outputs[ids[variant]] = msgspec.convert(report["unexpected_outputs"], list[Sample])
+                played.unexpected_outputs[ids[variant]] = report.unexpected_outputs
     played.seconds += time.monotonic() - began
     played.opening += placing[0]
     played.placing |= dict.fromkeys(ids.values(), placing)
@@ -143,7 +146,7 @@ def _place(
     layout = pool.draw.getrandbits(32)
     for side in pool.shuffled(list(workers)):
         at[:] = entries
-        workers[side].ask("place", case=entries[0].cell.case, layout=layout)
+        workers[side].ask(Requests.place, case=entries[0].cell.case or {}, layout=layout)
         for entry in (entry for entry in entries if side < len(entry.checks)):
             at[:] = [entry]
             check = entry.checks[side]
@@ -151,14 +154,13 @@ def _place(
             warm_calls, level = check.call_cost.warm_calls, check.call_cost.seconds
             if first and entry.warm_up:  # no trial reaches a level of zero, so all of twice these calls are made
                 warm_calls, level = max(warm_calls, entry.warm_up // 2), 0.0
-            expect = check.capture.output and check.capture.output.digest
             workers[side].ask(
-                "begin",
-                variant=entry.cell.variant,
-                expect=expect,
+                Requests.begin,
+                variant=entry.variant,
+                expect=check.capture.output.digest if check.capture.output else None,
                 watch=entry.watch,
                 calls=entry.effort.calls,
-                warm_calls=warm_calls,
+                warm=warm_calls,
                 level=level,
             )
 
@@ -173,8 +175,8 @@ def _block(pool: WorkerPool, workers: dict[int, Worker], entry: CellRound, last:
     for second, turn in ((False, sides), (True, sides[::-1])) if entry.mirrored else ((True, sides),):
         for side in turn:
             core = workers[side].ask(
-                "trial",
-                variant=entry.cell.variant,
+                Requests.trial,
+                variant=entry.variant,
                 calls=entry.effort.calls,
                 lead=lead,
                 sample=sample,

@@ -35,7 +35,7 @@ def measure_study(
     with WorkerPool(context, study) as pool:
         context.show(f"{study}: loading")
         try:
-            worker = pool.first(candidate)
+            worker = pool.start(candidate)
         except WorkerError as error:
             if error.trouble.on_demand and study in workload.unnamed:
                 return StudyReport(study, (), coverage=ON_DEMAND)
@@ -61,22 +61,22 @@ def measure_study(
 
         checked = {key: seen.check for key, seen in evidence.items() if isinstance(seen.check, Check)}
         standards = {key: _standard(context, workload, check, family) for key, check in checked.items()}
-        tracks = _tracks(evidence, asked, builds, standards, description.reference)
-        pool.device = any(track.checks[0].device for track in tracks)
+        timed = _timed_cells(evidence, asked, builds, standards, description.reference)
+        pool.device = any(one.checks[0].device for one in timed)
         notes = _await_gpu(context) if pool.device else []
         budget = workload.options.budget or context.project.settings.measure.budget
-        budget = budget or description.budgets.get(workload.options.profile) or default_budget(pool, tracks)
-        timing = Timing(pool, candidate, tracks, budget, description.apart, workload.exhaust, workload.rounds)
+        budget = budget or description.budgets.get(workload.options.profile) or default_budget(pool, timed)
+        timing = Timing(pool, candidate, timed, budget, description.apart, workload.exhaust, workload.rounds)
         timing.run()
-        evidence |= {track.cell.id: _with_rounds(evidence[track.cell.id], track) for track in tracks}
+        evidence |= {one.cell.id: _with_rounds(evidence[one.cell.id], one) for one in timed}
         if others := max((reading.others for reading in timing.readings), default=0):
             notes.append(f"{others} other process(es) held the GPU during the rounds")
 
         context.show(f"{study}: comparing outputs")
         results = _judge(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
         results = name_causes(StudyState(pool, build, candidate, evidence, standards, budget), results, builds)
-        timed = [golden for track in tracks if track.golden and (golden := evidence[track.cell.id].golden)]
-        notes += filter(None, [sharing_note(timed, candidate.build)])
+        goldens = [golden for one in timed if one.golden and (golden := evidence[one.cell.id].golden)]
+        notes += filter(None, [sharing_note(goldens, candidate.build)])
         summaries = summarise(pool, candidate, results, notes) if description.summaries else ()
         present = all_cells(study, description)
         gone = vanished(workload, study, present) + dropped(pool, workload, build, present)
@@ -119,14 +119,14 @@ def _standard(context: RunContext, workload: Workload, check: Check, family: int
     )
 
 
-def _tracks(
+def _timed_cells(
     evidence: dict[str, Evidence],
     asked: set[str],
     builds: dict[str, Built],
     standards: dict[str, Standard],
     reference: str | None,
 ) -> list[TimedCell]:
-    tracks: dict[str, TimedCell] = {}
+    timed: dict[str, TimedCell] = {}
     for key, seen in evidence.items():
         check, rerun = seen.check, seen.rerun
         if not isinstance(check, Check) or check.call_cost is None or check.mutated or seen.trouble:
@@ -135,17 +135,17 @@ def _tracks(
         checks = (check, rerun) if paired and isinstance(rerun, Check) else (check,)
         # A cell that gets no verdict on its time may still be the reference that others are timed against.
         step = () if key in asked and (paired or rerun is None) else None
-        others = tracks.get(replace(seen.cell, variant=reference).id)
-        tracks[key] = TimedCell(seen.cell, checks, builds[key] if paired else None, standards[key], others, step)
-    return list(tracks.values())
+        others = timed.get(replace(seen.cell, variant=reference).id)
+        timed[key] = TimedCell(seen.cell, checks, builds[key] if paired else None, standards[key], others, step)
+    return list(timed.values())
 
 
-def _with_rounds(seen: Evidence, track: TimedCell) -> Evidence:
-    later: list[Sample] = [*seen.later, *track.unexpected_outputs]
-    seen = replace(seen, later=later, rounds=track.rounds)
-    if track.trouble is None:
+def _with_rounds(seen: Evidence, timed: TimedCell) -> Evidence:
+    later: list[Sample] = [*seen.later, *timed.unexpected_outputs]
+    seen = replace(seen, later=later, rounds=timed.rounds)
+    if timed.trouble is None:
         return seen
-    trouble, side = track.trouble
+    trouble, side = timed.trouble
     other_build = seen.rerun is not seen.check
     return replace(seen, rerun=trouble) if side == GOLDEN and other_build else replace(seen, trouble=trouble)
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from watchd.builds.building import Built
 from watchd.measure.pool import WorkerPool
 from watchd.measure.worker_process import WorkerError
 from watchd.records.results import Result, Summary
+from watchd.records.worker_protocol import Requests
 
 
 def summarise(pool: WorkerPool, candidate: Built, results: Sequence[Result], notes: list[str]) -> tuple[Summary, ...]:
@@ -31,8 +30,7 @@ def summarise(pool: WorkerPool, candidate: Built, results: Sequence[Result], not
     if not cells:
         return ()
     try:
-        worker = pool.any_worker(candidate)
-        return msgspec.convert(worker.ask("summarise", cells=cells), tuple[Summary, ...])
+        return pool.any_worker(candidate).ask(Requests.summarise, cells=cells)
     except WorkerError as error:
         notes.append(f"a summary failed: {error.trouble.reason}")
         return ()

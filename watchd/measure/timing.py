@@ -73,7 +73,7 @@ class Timing:
 
     pool: WorkerPool
     candidate: Built
-    tracks: Sequence[TimedCell]
+    cells: Sequence[TimedCell]
     budget: float
     apart: bool
     exhaust: bool = False
@@ -96,22 +96,22 @@ class Timing:
     def _groups(self) -> list[list[TimedCell]]:
         """Cells that share a pair of workers. Suspects go first, each alone as far as the budget allows."""
         most = MOST_ROUNDS if self.most_rounds is None else self.most_rounds
-        waiting = [t for t in self.tracks if t.step is not None and not t.trouble and len(t.rounds) < most]
+        waiting = [t for t in self.cells if t.step is not None and not t.trouble and len(t.rounds) < most]
         groups: list[list[TimedCell]] = []
         # Suspects of two variants never share, since one could be slowing the other.
-        for tracks in _grouped(waiting, lambda t: (t.golden and t.golden.build.id, t.step and t.cell.variant)):
+        for cells in _grouped(waiting, lambda t: (t.golden and t.golden.build.id, t.step and t.cell.variant)):
             affordable = int((self.budget - self.spent) / 16 / (CONFIRMING_ROUNDS * self.changeover))
-            count = max(1, min(len(tracks), affordable)) if tracks[0].step else 1
-            groups += [tracks[i::count] for i in range(count)]
+            count = max(1, min(len(cells), affordable)) if cells[0].step else 1
+            groups += [cells[i::count] for i in range(count)]
         return sorted(groups, key=lambda group: not group[0].step)
 
     def _round(self, group: list[TimedCell], undecided: int, pairs: int) -> bool:
-        rounds, confirming = min(len(track.rounds) for track in group), bool(group[0].step)
-        cases = _grouped(group, lambda track: digest_of(track.cell.case))
+        rounds, confirming = min(len(timed.rounds) for timed in group), bool(group[0].step)
+        cases = _grouped(group, lambda timed: digest_of(timed.cell.case))
         opening = sum(map(_opening, cases))
         fixed = pairs * self.changeover + opening * undecided / len(group)
         allowance = plan.round_allowance(self.budget, self.spent, fixed, self.pool.device) / self.overrun / undecided
-        case_rounds = [_case_round(tracks, self.changeover / len(group), allowance, self.budget) for tracks in cases]
+        case_rounds = [_case_round(cells, self.changeover / len(group), allowance, self.budget) for cells in cases]
         planned = sum(seconds for _, seconds in case_rounds)
         if rounds >= FEWEST_ROUNDS and self.spent + self.changeover + opening + planned * self.overrun > self.budget:
             return False
@@ -134,8 +134,8 @@ class Timing:
             self.apart = True
         else:
             played.charge_first_calls(group[0].cell)
-            for tracks, (case_round, _) in zip(cases, case_rounds, strict=True):
-                self._record(tracks, case_round, played)
+            for cells, (case_round, _) in zip(cases, case_rounds, strict=True):
+                self._record(cells, case_round, played)
         self.readings += played.readings
         took = time.monotonic() - start
         self.spent += took
@@ -143,87 +143,87 @@ class Timing:
         return True
 
     def _crowded(self, played: Played) -> bool:
-        """Each side alone got through its check, so running out of memory now is the other's doing."""
+        """Each side passed its check alone, so if memory runs out now, the two do not fit together."""
         return not self.apart and any(trouble.out_of_memory for trouble, _ in played.troubles.values())
 
-    def _record(self, tracks: list[TimedCell], case_round: CaseRound, played: Played) -> None:
-        for track, entry in zip(tracks, case_round.entries, strict=False):
-            key = track.cell.id
+    def _record(self, cells: list[TimedCell], case_round: CaseRound, played: Played) -> None:
+        for timed, entry in zip(cells, case_round.entries, strict=False):
+            key = timed.cell.id
             if key in played.troubles:
                 trouble, side = played.troubles[key]
-                track.trouble = located(trouble, track.cell), side
+                timed.trouble = located(trouble, timed.cell), side
                 continue
-            reference = played.sides.get((track.reference.cell.id, CANDIDATE)) if track.reference else None
+            reference = played.sides.get((timed.reference.cell.id, CANDIDATE)) if timed.reference else None
             played_round = Round(
                 played.sides[key, CANDIDATE],
                 played.sides.get((key, GOLDEN)),
                 entry.effort.calls,
                 case_round.placements,
                 median(reference.trials) if reference else None,
-                track.step or (),
+                timed.step or (),
                 played.discarded.get(key),
-                track.checks[0].device,
+                timed.checks[0].device,
             )
-            track.rounds.append(played_round)
-            extend(track.series, played_round)
-            track.unexpected_outputs += played.unexpected_outputs[key]
-            track.checks = tuple(
+            timed.rounds.append(played_round)
+            extend(timed.series, played_round)
+            timed.unexpected_outputs += played.unexpected_outputs[key]
+            timed.checks = tuple(
                 # A slow start shows in every process. This one had none, so the probe met a slow spell.
                 replace(check, call_cost=replace(check.call_cost, warm_calls=0))
                 if check.call_cost and (key, side) in played.prompt
                 else check
-                for side, check in enumerate(track.checks)
+                for side, check in enumerate(timed.checks)
             )
-            track.opening, *further = played.placing[key]
-            track.placing = fmean(further) if further else min(track.opening, track.placing or track.opening)
-            track.step = () if self.exhaust else next_step(track.series, track.standard)
-            if track.slow_command and not track.golden and len(track.rounds) >= FEWEST_ROUNDS and not self.exhaust:
-                track.step = None  # a new cell has nothing to be told from
-        for track in tracks:
-            helper = track.reference
-            if helper and helper not in tracks and not helper.trouble and helper.cell.id in played.troubles:
+            timed.opening, *further = played.placing[key]
+            timed.placing = fmean(further) if further else min(timed.opening, timed.placing or timed.opening)
+            timed.step = () if self.exhaust else next_step(timed.series, timed.standard)
+            if timed.slow_command and not timed.golden and len(timed.rounds) >= FEWEST_ROUNDS and not self.exhaust:
+                timed.step = None  # a new cell has nothing to be compared with
+        for timed in cells:
+            helper = timed.reference
+            if helper and helper not in cells and not helper.trouble and helper.cell.id in played.troubles:
                 helper.trouble = played.troubles[helper.cell.id]
 
 
-def _case_round(tracks: list[TimedCell], overhead: float, allowance: float, budget: float) -> tuple[CaseRound, float]:
+def _case_round(cells: list[TimedCell], overhead: float, allowance: float, budget: float) -> tuple[CaseRound, float]:
     """A case's part in the next round, and the seconds that it should take after its first placement."""
-    placeable = any(call_cost.placeable for track in tracks for call_cost in track.call_costs)
-    placing = (tracks[0].placing or _opening(tracks)) if placeable else None
-    device, seconds = any(track.checks[0].device for track in tracks), []
-    for track in tracks:
-        seen, fixed = track.series.get("median", []), overhead + _opening(tracks) / len(tracks)
-        best = plan.best_seconds(seen, track.seconds, fixed, track.standard.threshold)
-        least = plan.least_seconds(track.cost, placing if device else None, len(tracks))
-        least = plan.least_for_command(track.cost) if track.command else least
-        # A new cell has nothing to be told from.
-        track.seconds = min(allowance, max(best, least) if track.golden else min(least, NEW_SECONDS))
-        seconds.append(track.seconds)
+    placeable = any(call_cost.placeable for timed in cells for call_cost in timed.call_costs)
+    placing = (cells[0].placing or _opening(cells)) if placeable else None
+    device, seconds = any(timed.checks[0].device for timed in cells), []
+    for timed in cells:
+        seen, fixed = timed.series.get("median", []), overhead + _opening(cells) / len(cells)
+        best = plan.best_seconds(seen, timed.seconds, fixed, timed.standard.threshold)
+        least = plan.least_seconds(timed.cost, placing if device else None, len(cells))
+        least = plan.least_for_command(timed.cost) if timed.command else least
+        # A new cell has nothing to be compared with.
+        timed.seconds = min(allowance, max(best, least) if timed.golden else min(least, NEW_SECONDS))
+        seconds.append(timed.seconds)
     # A decided reference still takes turns, on the candidate side, for the others' speed-ups.
-    reference = next((track.reference for track in tracks if track.reference), None)
-    helps = reference and reference not in tracks and not reference.trouble and not tracks[0].step
-    if reference and reference.slow_command and min(len(track.rounds) for track in tracks) >= SAME_ROUNDS:
+    reference = next((timed.reference for timed in cells if timed.reference), None)
+    helps = reference and reference not in cells and not reference.trouble and not cells[0].step
+    if reference and reference.slow_command and min(len(timed.rounds) for timed in cells) >= SAME_ROUNDS:
         helps = False
-    everyone = [*tracks, reference] if reference and helps else tracks
-    seconds += [min(seconds) / 4] * (len(everyone) - len(tracks))
-    placements, efforts = plan.share_out(seconds, [track.cost for track in everyone], placing, device)
+    everyone = [*cells, reference] if reference and helps else cells
+    seconds += [min(seconds) / 4] * (len(everyone) - len(cells))
+    placements, efforts = plan.share_out(seconds, [timed.cost for timed in everyone], placing, device)
     entries, planned = [], (placements - 1) * (placing or 0.0)
-    for track, effort in zip(everyone, efforts, strict=True):
-        checks = track.checks if track in tracks else track.checks[:1]
-        warm_up = plan.long_warm_up(track.cost, budget) if track.step else 0
-        entries.append(CellRound(track.cell, checks, effort, track.watched, warm_up, not track.slow_command))
-        planned += placements * effort.blocks * plan.block_seconds(track.cost, device) * len(checks) / 2
+    for timed, effort in zip(everyone, efforts, strict=True):
+        checks = timed.checks if timed in cells else timed.checks[:1]
+        warm_up = plan.long_warm_up(timed.cost, budget) if timed.step else 0
+        entries.append(CellRound(timed.cell, checks, effort, timed.watched, warm_up, not timed.slow_command))
+        planned += placements * effort.blocks * plan.block_seconds(timed.cost, device) * len(checks) / 2
     return CaseRound(tuple(entries), placements), planned
 
 
-def _opening(tracks: Sequence[TimedCell]) -> float:
+def _opening(cells: Sequence[TimedCell]) -> float:
     """Seconds to place a case on both sides: as last seen, or else from its checks."""
-    setup = min(call_cost.setup for track in tracks for call_cost in track.call_costs)
-    return tracks[0].opening or 2 * (setup + sum((0 if track.command else 2 * track.cost) + 2e-3 for track in tracks))
+    setup = min(call_cost.setup for timed in cells for call_cost in timed.call_costs)
+    return cells[0].opening or 2 * (setup + sum((0 if timed.command else 2 * timed.cost) + 2e-3 for timed in cells))
 
 
-def default_budget(pool: WorkerPool, tracks: Sequence[TimedCell]) -> float:
-    opening = sum(map(_opening, _grouped(tracks, lambda track: digest_of(track.cell.case))))
-    return plan.default_budget([track.cost for track in tracks], pool.startup + opening)
+def default_budget(pool: WorkerPool, cells: Sequence[TimedCell]) -> float:
+    opening = sum(map(_opening, _grouped(cells, lambda timed: digest_of(timed.cell.case))))
+    return plan.default_budget([timed.cost for timed in cells], pool.startup + opening)
 
 
 def _grouped(items: Sequence[T], key: Callable[[T], object]) -> list[list[T]]:

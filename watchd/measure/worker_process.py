@@ -4,21 +4,27 @@ import json
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Concatenate, ParamSpec, TypeVar
 
+import msgspec
 import psutil
 
 from watchd.builds.building import Built
 from watchd.host.context import RunContext
 from watchd.host.processes import POLL, Log, drain, how_it_ended, kill_descendants
-from watchd.measure.replies import forget_secret_outputs, names_a_secret
-from watchd.measure.waiting import Waiting, together
 from watchd.records.evidence import Trouble
+from watchd.records.worker_protocol import Reply, Requests
 
 BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
 CLOSING_SECONDS = 30
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Readable = Callable[[list[int]], list[int]]  # waits a moment, and gives those of the descriptors that can be read
 
 
 class WorkerError(Exception):
@@ -28,8 +34,8 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, context: RunContext, built: Built, variables: dict[str, str], log: Log) -> None:
-        self.context, self.built, self.log = context, built, log
+    def __init__(self, context: RunContext, built: Built, variables: dict[str, str], log: Log, wait: Readable) -> None:
+        self.context, self.built, self.log, self.wait = context, built, log, wait
         (theirs_in, self.requests), (self.replies, theirs_out) = os.pipe(), os.pipe()
         argv = [str(built.python), str(BOOT), str(theirs_in), str(theirs_out)]
         try:
@@ -42,51 +48,38 @@ class Worker:
         self.listening = [self.replies, self.output]
         self.alive, self.working = True, False
 
-    def ask(self, do: str, **arguments: Any) -> Any:
-        self.send(do, **arguments)
-        return self.receive()
+    def ask(self, request: Callable[Concatenate[Requests, P], T], /, *_: P.args, **arguments: P.kwargs) -> T:
+        self.send(request, *_, **arguments)
+        return self.receive(request)
 
-    def asking(self, do: str, **arguments: Any) -> Waiting[Any]:
-        """`ask`, for one of several workers that work side by side."""
-        self.send(do, **arguments)
-        return self.receiving()
-
-    def send(self, do: str, **arguments: Any) -> None:
+    def send(self, request: Callable[Concatenate[Requests, P], object], /, *_: P.args, **arguments: P.kwargs) -> None:
         self._signal(signal.SIGCONT)
-        self.working, self.asked = True, do
-        data = json.dumps({"do": do, **arguments}).encode() + b"\n"
+        self.working = True
+        data = json.dumps([request.__name__, arguments]).encode() + b"\n"
         with suppress(BrokenPipeError):  # `receive` tells how it died
             while data:
                 data = data[os.write(self.requests, data) :]
 
-    def receive(self, timeout: float | None = None) -> Any:
-        return together([self.receiving(timeout)])[0]
-
-    def receiving(self, timeout: float | None = None) -> Waiting[Any]:
+    def receive(self, request: Callable[..., T], timeout: float | None = None) -> T:
         """The reply to the last request. The worker is then stopped, so that its thread pools don't spin."""
-        reply = json.loads((yield from self._line(timeout or self.context.project.settings.measure.timeout)))
+        reply = msgspec.convert(json.loads(self._line(timeout or self.context.project.settings.measure.timeout)), Reply)
         self.working = False
-        if self.asked != "trial":
+        if request is not Requests.trial:
             self._mind_memory()
         self._signal(signal.SIGSTOP)
-        if "value" in reply:
-            if self.asked == "load" and names_a_secret(self.context.project, reply["value"]):
-                reason = "a case or a variant's name holds a secret; read its variable in set-up instead"
-                raise WorkerError(Trouble("failed", reason), self)
-            if self.asked in ("check", "collect"):
-                forget_secret_outputs(self.context.project, self.built.build.source, reply["value"])
-            return reply["value"]
-        if reply.get("broken"):
+        if reply.broken:
             self.kill()
-        reason = self.context.project.secrets.redact(reply["reason"])
-        raise WorkerError(Trouble(reply["status"], reason, reply.get("on_demand", False)), self)
+        if trouble := reply.trouble:
+            raise WorkerError(replace(trouble, reason=self.context.project.secrets.redact(trouble.reason)), self)
+        value: T = msgspec.convert(reply.value, request.__annotations__["return"])
+        return value
 
-    def _line(self, timeout: float) -> Waiting[bytes]:
+    def _line(self, timeout: float) -> bytes:
         line, now = bytearray(), time.monotonic()
         deadline, next_poll = now + timeout, now + POLL
         while not line.endswith(b"\n"):
             self.context.tick()
-            for ready in (yield self.listening):
+            for ready in self.wait(self.listening):
                 data = os.read(ready, 1 << 16)
                 if ready == self.replies and not data:
                     raise self._died()
@@ -102,21 +95,20 @@ class Worker:
                     raise self._died()
                 self._mind_memory()
                 if now > deadline:
-                    raise self._timed_out(timeout)
+                    kill_descendants(self.process)
+                    raise self._killed(Trouble("timeout", f"no answer in {timeout:g} s (measure.timeout)"))
         return bytes(line)
 
     def _died(self) -> WorkerError:
         with suppress(Exception):
             self.process.wait(2)
         self.kill()
-        return self._troubled(Trouble("failed", f"the worker {how_it_ended(self.process.returncode)}"))
+        status = self.process.returncode  # the kernel sends SIGKILL when memory runs out
+        reason = f"the worker {how_it_ended(status)}"
+        return self._killed(Trouble("failed", reason, out_of_memory=status == -signal.SIGKILL))
 
-    def _timed_out(self, timeout: float) -> WorkerError:
-        kill_descendants(self.process)
+    def _killed(self, trouble: Trouble) -> WorkerError:
         self.kill()
-        return self._troubled(Trouble("timeout", f"no answer in {timeout:g} s (measure.timeout)"))
-
-    def _troubled(self, trouble: Trouble) -> WorkerError:
         self.log.write(f"[{trouble.reason}]\n".encode())
         return WorkerError(trouble, self)
 
@@ -132,14 +124,12 @@ class Worker:
         if (limit := self.context.project.settings.measure.memory_mb) is None:
             return
         used = self.resident()
-        with suppress(OSError, ValueError):  # a peak between two looks
+        with suppress(OSError, ValueError):  # a peak between two polls
             status = Path(f"/proc/{self.process.pid}/status").read_text()
             used = max(used, int(status[status.index("VmHWM") :].split()[1]) << 10)
         if used > limit * 2**20:
-            self.kill()
-            raise self._troubled(
-                Trouble("failed", f"the worker passed its memory limit of {limit:g} MiB (measure.memory_mb)")
-            )
+            reason = f"the worker passed its memory limit of {limit:g} MiB (measure.memory_mb)"
+            raise self._killed(Trouble("failed", reason))
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -150,8 +140,8 @@ class Worker:
         try:
             if self.alive and not self.working:
                 with suppress(WorkerError):
-                    self.send("close")
-                    self.receive(CLOSING_SECONDS)
+                    self.send(Requests.close)
+                    self.receive(Requests.close, CLOSING_SECONDS)
         finally:
             self.kill()
 

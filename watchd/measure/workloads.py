@@ -43,7 +43,7 @@ def builder(context: RunContext) -> Builder:
 def run_workload(
     context: RunContext, workload: Workload, machine: Machine, done: Sequence[str] = ()
 ) -> Iterator[StudyReport]:
-    """Raises Failure if the candidate does not build. Studies in `done` were finished by an earlier attempt."""
+    """Raises Failure if the candidate does not build. Studies in `done` were finished by an earlier try."""
     build = builder(context)
     for study in workload.studies:
         if study not in done:
@@ -66,7 +66,7 @@ def describe(context: RunContext, source: Source, studies: Sequence[str]) -> dic
         context.show(f"{study}: loading")
         with WorkerPool(context, study) as pool:
             try:
-                pool.dismiss([pool.first(built)])
+                pool.dismiss([pool.start(built)])
                 found[study] = pool.descriptions[built.build.id]
             except WorkerError as error:
                 trouble = located(error.trouble, Cell(study))

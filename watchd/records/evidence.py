@@ -7,7 +7,6 @@ from watchd.records.builds import Artefact, Capture, Case, Output
 
 Status = Literal["ok", "skipped", "failed", "timeout", "incomparable"]
 Tolerance = float | dict[str, float] | None
-_OUT_OF_MEMORY = ("out of memory", "outofmemory", "resource_exhausted", "lack of memory", "memoryerror")
 
 
 @dataclass(frozen=True)
@@ -16,11 +15,8 @@ class Trouble:
 
     status: Status
     reason: str
-    on_demand: bool = False  # it struck the loading of a study that runs only when it is named
-
-    @property
-    def out_of_memory(self) -> bool:
-        return any(sign in self.reason.lower() for sign in _OUT_OF_MEMORY)
+    on_demand: bool = False  # the study that could not load runs only when it is named
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +96,7 @@ class CallCost:
 
 @dataclass(frozen=True)
 class Check:
-    """One side's untimed look at a cell."""
+    """What one side's untimed calls showed of a cell."""
 
     capture: Capture
     rules: Rules

@@ -17,9 +17,10 @@ from watchd.study import Skip
 from watchd.worker import adapters
 from watchd.worker.calls import asked_by, by_name
 from watchd.worker.faults import Refusal, explain
-from watchd.worker.inputs import changed, state_of
-from watchd.worker.outputs import keep
 from watchd.worker.placement import Bound
+from watchd.worker.records import Artefact, Attached
+from watchd.worker.values.inputs import changed, state_of
+from watchd.worker.values.outputs import keep
 
 # As in report/sheets.py, which a worker may not import.
 FORMULA = re.compile(r"^'*(?:[\t\r\n]|\s*[-=+@＝＋－＠])")
@@ -27,14 +28,13 @@ MAX_BYTES = 16 << 20
 _TOO_LARGE = f"it is larger than {MAX_BYTES >> 20} MiB"
 
 
-def attach(bound: Bound, seconds: float | None, blobs: Path) -> dict[str, Any]:
-    """The artefacts and notes of a Check record."""
+def attach(bound: Bound, seconds: float | None, blobs: Path) -> Attached:
     makers = bound.placement.study.artefacts
     asked = asked_by(makers.values())
     output = bound.output_of(bound.variant, bound.cleanup) if asked & {"output", "reference"} else None
     offered = {**bound.offered(output, seconds, asked), "call": lambda: bound.again}
     before = state_of(bound.placement.inputs)
-    files: dict[str, dict[str, Any]] = {}
+    files: dict[str, Artefact] = {}
     notes = []
     for name, make in makers.items():
         try:
@@ -47,7 +47,7 @@ def attach(bound: Bound, seconds: float | None, blobs: Path) -> dict[str, Any]:
             if file.lower() in files:
                 raise Refusal(f"another one is named {file} too")
             keep(blobs, digest := hashlib.sha256(data).hexdigest(), data)
-            files[file.lower()] = {"name": file, "digest": digest, "size": len(data)}
+            files[file.lower()] = Artefact(name=file, digest=digest, size=len(data))
         except Skip:
             continue
         except (Exception, SystemExit) as error:
@@ -56,7 +56,7 @@ def attach(bound: Bound, seconds: float | None, blobs: Path) -> dict[str, Any]:
             notes.append(f"the artefact {name} failed: {explain(error)}")
     if changed(bound.placement.inputs, before):
         notes.append("an artefact changed set-up's inputs; copy them first")
-    return {"artefacts": list(files.values()), "notes": notes}
+    return Attached(artefacts=tuple(files.values()), notes=tuple(notes))
 
 
 def _contents(made: Any) -> tuple[bytes, str]:

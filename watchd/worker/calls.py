@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from watchd.worker.faults import BUILD, Refusal
+
+
+def parameters_of(call: Any) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(call).parameters.values())
+    except (TypeError, ValueError):  # built in C, or a command
+        return None
 
 
 def bind(
@@ -18,9 +25,7 @@ def bind(
 
     A callable value in `offered` is made only if it is asked for. A lone parameter of another name gets `whole`.
     """
-    try:
-        parameters = list(inspect.signature(call).parameters.values())
-    except (TypeError, ValueError):  # built in C
+    if (parameters := parameters_of(call)) is None:
         return partial(call, *arguments)
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if len(arguments) > len(positional) and not any(p.kind is p.VAR_POSITIONAL for p in parameters):
@@ -40,11 +45,7 @@ def bind(
 
 def refuse_clash(call: Callable[..., Any], given: int, offered: Mapping[str, Any]) -> None:
     """A family made with `lambda x, n=n:` would all get the case's `n`, and so run the same code."""
-    try:
-        parameters = list(inspect.signature(call).parameters.values())
-    except (TypeError, ValueError):  # built in C
-        return
-    for place, p in enumerate(parameters):
+    for place, p in enumerate(parameters_of(call) or ()):
         if p.name in offered and p.default is not p.empty and (place >= given or p.kind is p.KEYWORD_ONLY):
             raise Refusal(
                 f"{_place(call)} has a default for {p.name!r}, which the case or a shared value would overwrite; "
@@ -54,11 +55,7 @@ def refuse_clash(call: Callable[..., Any], given: int, offered: Mapping[str, Any
 
 def asked_by(calls: Iterable[Callable[..., Any]]) -> set[str]:
     """The names of these functions' parameters."""
-    names: set[str] = set()
-    for call in calls:
-        with suppress(TypeError, ValueError):  # built in C
-            names.update(inspect.signature(call).parameters)
-    return names
+    return {parameter.name for call in calls for parameter in parameters_of(call) or ()}
 
 
 def by_name(call: Callable[..., Any], offered: Mapping[str, Any], whole: Any = None) -> Any:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import importlib.util
 import os
+import re
 from collections.abc import Callable
 
 from watchd.text.redaction import clipped, redacted
@@ -11,12 +13,28 @@ from watchd.text.redaction import clipped, redacted
 EXTRAS = {"jaxlib": "jax", **{name: name for name in ("torch", "triton", "jax", "mlx", "transformers")}}
 # Workers start in their build, and a study may change directory later.
 BUILD = os.getcwd() + os.sep  # noqa: PTH109
+# JAX, Triton, CUDA's libraries and other programs have no exception type for it. These are their own words.
+NO_MEMORY = r"(?i)out ?of ?memory|RESOURCE_EXHAUSTED|MemoryError"
 # Each is given the name of a module that did not import, and may know why.
 IMPORT_ADVISERS: list[Callable[[str], str | None]] = []
 
 
 class Refusal(Exception):
     """A study that watchd cannot measure honestly. The message says all; no traceback is logged."""
+
+
+class CommandOutOfMemory(Refusal, MemoryError):
+    pass
+
+
+def lacked_memory(error: BaseException | None) -> bool:
+    if isinstance(error, MemoryError) or any(kind.__name__ == "OutOfMemoryError" for kind in type(error).__mro__):
+        return True
+    if isinstance(error, Refusal):
+        return lacked_memory(error.__context__)
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    return isinstance(error, RuntimeError) and bool(re.search(NO_MEMORY, str(error).strip().partition("\n")[0]))
 
 
 def not_installed(package: str) -> str:

@@ -9,8 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder, all_suffixes
 from pathlib import Path
 from types import ModuleType
 
-from watchd.worker.build_paths import HOMES
 from watchd.worker.faults import IMPORT_ADVISERS, Refusal
+from watchd.worker.values.build_paths import HOMES
 
 # Folders whose contents are named after packages that they test or wrap.
 _NOT_SOURCE = {"studies", "tests", "test", "docs", "examples", "benchmarks", "third_party", "vendor", "stubs", "build"}

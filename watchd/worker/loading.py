@@ -14,13 +14,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, Literal
 
 from watchd.study import FIGURES, Metric, Skip, Study, Variant
 from watchd.study_commands import Command, Field
-from watchd.worker.build_paths import unplaced
 from watchd.worker.calls import for_case
-from watchd.worker.faults import EXTRAS, Refusal, not_installed
+from watchd.worker.faults import BUILD, EXTRAS, Refusal, not_installed
+from watchd.worker.records import FigureSpec, Rules
+from watchd.worker.values.build_paths import unplaced
 
 
 class SkipOnDemand(Skip):
@@ -58,10 +59,10 @@ def _literal_env(path: Path) -> dict[str, str]:
     return {}
 
 
-def study_digest(path: Path) -> str:
+def study_digest() -> str:
     """Covers the helpers that the study has imported, since they can shape its inputs."""
     files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-    ours = sorted(file for file in files if isinstance(file, str) and file.startswith(f"{path.parent}/"))
+    ours = sorted(file for file in files if isinstance(file, str) and file.startswith(f"{BUILD}studies/"))
     return hashlib.sha256(b"\0".join(Path(file).read_bytes() for file in ours)).hexdigest()
 
 
@@ -85,11 +86,9 @@ def unmet(needs: str | Sequence[str]) -> str | None:
 
 
 def _installed(package: str) -> bool:
-    try:
+    with suppress(ImportError, ValueError):
         if importlib.util.find_spec(package) is not None:
             return True
-    except (ImportError, ValueError):
-        pass
     from importlib import metadata
 
     return any(metadata.distributions(name=package))
@@ -159,36 +158,31 @@ def _identity(value: Any) -> str:
     return str(getattr(value, "__name__", type(value).__name__))
 
 
-def rules_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> dict[str, Any]:
+def rules_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> Rules:
     work = for_case(study.work, case) or {}
     if not isinstance(work, Mapping) or work.keys() - {"bytes", "operations", "items"}:
         raise Refusal(f"work is a dict with 'bytes', 'operations' or 'items', not {work!r}")
     threshold = for_case(study.threshold if variant.threshold is None else variant.threshold, case)
     if threshold is not None and not 0 < _amount("threshold", threshold) < 1:
         raise Refusal(f"threshold is a fraction above 0 and below 1, such as 0.02, not {threshold!r}")
-    against = "tolerance" if variant.check else "no"
+    against: Literal["tolerance", "check", "no"] = "tolerance" if variant.check else "no"
     if callable(variant.check) and variant.atol is None and variant.rtol is None:
         against = "check"
     metrics: dict[str, Metric | Field] = {**study.metrics}
     metrics.update(variant.call.metrics if isinstance(variant.call, Command) else {})
-    return {
-        "atol": _amounts("atol", for_case(variant.atol, case)),
-        "rtol": _amounts("rtol", for_case(variant.rtol, case)),
-        "against_reference": against,
-        "deterministic": bool(variant.deterministic),
-        "threshold": _amounts("threshold", threshold),
-        "thresholds": _amounts("thresholds", _thresholds(study, variant)),
-        "work": _amounts("work", work),
-        "metrics": {
-            name: {
-                "unit": str(metric.unit),
-                "better": metric.better,
-                "kind": metric.kind,
-                "threshold": _amounts("threshold", metric.threshold),
-            }
-            for name, metric in metrics.items()
+    return Rules(
+        atol=_tolerance("atol", for_case(variant.atol, case)),
+        rtol=_tolerance("rtol", for_case(variant.rtol, case)),
+        against_reference=against,
+        deterministic=bool(variant.deterministic),
+        threshold=_threshold(threshold),
+        thresholds=_amounts("thresholds", _thresholds(study, variant)),
+        work=_amounts("work", work),
+        metrics={
+            name: FigureSpec(unit=str(one.unit), better=one.better, kind=one.kind, threshold=_threshold(one.threshold))
+            for name, one in metrics.items()
         },
-    }
+    )
 
 
 def _thresholds(study: Study, variant: Variant) -> dict[str, Any]:
@@ -196,15 +190,21 @@ def _thresholds(study: Study, variant: Variant) -> dict[str, Any]:
     given = {**study.thresholds, **(variant.thresholds or {})}
     commands = [one.call for one in study.variants.values() if isinstance(one.call, Command)]
     known = [*FIGURES, *study.metrics, *(name for command in commands for name in command.metrics)]
-    if stray := [name for name in map(str, given) if name not in known and not name.startswith("stage:")]:
-        raise Refusal(f"thresholds names {stray[0]!r}; the figures are: {', '.join(dict.fromkeys(known))}, stage:NAME")
+    if typos := [name for name in map(str, given) if name not in known and not name.startswith("stage:")]:
+        raise Refusal(f"thresholds names {typos[0]!r}; the figures are: {', '.join(dict.fromkeys(known))}, stage:NAME")
     return given
 
 
-def _amounts(option: str, value: Any) -> float | dict[str, float] | None:
-    if isinstance(value, Mapping):
-        return {str(name): _amount(option, item) for name, item in value.items()}
-    return None if value is None else _amount(option, value)
+def _threshold(value: Any) -> float | None:
+    return None if value is None else _amount("threshold", value)
+
+
+def _tolerance(option: str, value: Any) -> float | dict[str, float] | None:
+    return None if value is None else _amounts(option, value) if isinstance(value, Mapping) else _amount(option, value)
+
+
+def _amounts(option: str, values: Mapping[Any, Any]) -> dict[str, float]:
+    return {str(name): _amount(option, value) for name, value in values.items()}
 
 
 def _amount(option: str, value: Any) -> float:

@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cache, partial
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +19,14 @@ from watchd.text.redaction import clipped, redacted
 from watchd.worker import adapters
 from watchd.worker.calls import as_arguments, asked_by, bind, by_name, enter, refuse_clash
 from watchd.worker.faults import Refusal
-from watchd.worker.inputs import copier
 from watchd.worker.loading import timing_of, unmet
-from watchd.worker.outputs import arrays_in
+from watchd.worker.records import Sample
 from watchd.worker.timing import memory
 from watchd.worker.timing.clocks import wall_clock
 from watchd.worker.timing.waiting import complete, compute, is_eager
 from watchd.worker.timing.work import Clock, Work
+from watchd.worker.values.inputs import copier
+from watchd.worker.values.outputs import arrays_in, capture
 
 if TYPE_CHECKING:
     from watchd.worker.commands.scripts import Script
@@ -138,6 +140,9 @@ class Bound:
 
     def input_bytes(self) -> int:
         return sum(adapter.size(leaf) for adapter, leaf in arrays_in(self.arguments))
+
+    def sample(self, output: Any, inputs: str, blobs: Path) -> Sample:
+        return Sample(output=capture(output, blobs), complaint=self.complaint(output), inputs=inputs)
 
     def complaint(self, output: Any) -> str | None:
         """What the variant's own check says of an output, if it has one."""

@@ -1,4 +1,4 @@
-"""The protocol: one JSON line in, one out, on two pipes of their own, since studies print."""
+"""Answers requests: one JSON line in, one out, on two pipes of their own, since studies print."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 
 from watchd.study import Skip
 from watchd.worker import adapters
-from watchd.worker.faults import Refusal, explain, missing_framework
+from watchd.worker.faults import Refusal, explain, lacked_memory, missing_framework
 from watchd.worker.loading import SkipOnDemand
+from watchd.worker.records import Reply, Requests, Trouble
 from watchd.worker.session import Session
 
 
@@ -20,23 +21,24 @@ def serve(requests: int, replies: int) -> None:
         os.set_inheritable(descriptor, False)
     with os.fdopen(requests, "rb") as lines, os.fdopen(replies, "wb") as answers:
         for line in lines:
-            reply = _answer(session, json.loads(line))
+            reply = _answer(session, *json.loads(line))
             if os.getpid() != pid:  # a fork of the study's that came back here
                 os._exit(0)
-            answers.write(json.dumps(reply).encode() + b"\n")
+            answers.write(json.dumps(reply, default=vars).encode() + b"\n")
             answers.flush()
     os._exit(0)
 
 
-def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
+def _answer(session: Requests, request: str, arguments: dict[str, Any]) -> Reply:
     try:
-        return {"value": getattr(session, request.pop("do"))(**request)}
+        return Reply(value=getattr(session, request)(**arguments))
     except Skip as skip:
         reason = str(skip) or "no reason given"
-        return {"status": "skipped", "reason": reason, "on_demand": isinstance(skip, SkipOnDemand)}
+        return Reply(trouble=Trouble(status="skipped", reason=reason, on_demand=isinstance(skip, SkipOnDemand)))
     except BaseException as error:
         if absent := missing_framework(error):
-            return {"status": "skipped", "reason": absent}
+            return Reply(trouble=Trouble(status="skipped", reason=absent))
         if not isinstance(error, Refusal):
             sys.excepthook(type(error), error, error.__traceback__)
-        return {"status": "failed", "reason": explain(error), "broken": not adapters.healthy()}
+        trouble = Trouble(status="failed", reason=explain(error), out_of_memory=lacked_memory(error))
+        return Reply(trouble=trouble, broken=not adapters.healthy())

@@ -1,4 +1,4 @@
-"""What a worker can be asked to do. Each public method is one request."""
+"""Carries out the requests of records/worker_protocol.py, one in each public method."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from typing import Any
 from watchd.study import Study
 from watchd.study_commands import Command
 from watchd.worker import adapters
-from watchd.worker.build_paths import Spelling
 from watchd.worker.calls import by_name, enter
 from watchd.worker.imports import BuildFirst
-from watchd.worker.loading import load_study, study_digest, unmet
+from watchd.worker.loading import load_study, unmet
 from watchd.worker.placement import SEED, Bound, Placement
+from watchd.worker.records import Attached, Check, Collected, Declared, Description, Summary
 from watchd.worker.timing import memory
 from watchd.worker.trials import Trials
+from watchd.worker.values.build_paths import Spelling
 
 
 class Session:
@@ -35,15 +36,15 @@ class Session:
         self.checked: tuple[Bound, float | None] | None = None  # and its seconds, from `check` until `attach`
 
     def load(
-        self, study: str, import_paths: list[str], checkout: str, data: list[str], blobs: str, layout: int, device: bool
-    ) -> dict[str, Any]:
+        self, study: str, paths: list[str], checkout: str, data: list[str], blobs: str, layout: int, device: bool
+    ) -> Description:
         # Each process gets a heap of its own shape, so that a lucky layout is noise and not a bias of the build.
         self.spacers = memory.displace(random.Random(layout))
-        self.blobs, self.path = Path(blobs), Path.cwd() / "studies" / f"{study}.py"
-        self.imports = BuildFirst(Path.cwd(), import_paths, checkout, data)
+        self.blobs, path = Path(blobs), Path.cwd() / "studies" / f"{study}.py"
+        self.imports = BuildFirst(Path.cwd(), paths, checkout, data)
         self.imports.install()
         random.seed(SEED)
-        self.study = load_study(self.path)
+        self.study = load_study(path)
         self.imports.refuse_hidden()
         self.shared: dict[str, Callable[[], Any]] = {
             name: cache(partial(self._make, name)) for name in self.study.makers
@@ -60,22 +61,22 @@ class Session:
         gc.freeze()
         # Commands that ran side by side in one build would write each other's files.
         alone = self.study.apart or any(isinstance(v.call, Command) for v in self.study.variants.values())
-        return {
-            "profiles": self.study.profiles,
-            "variants": [
-                {"name": v.name, "reference": v.reference, "advisory": bool(v.advisory), "skip": unmet(v.needs)}
+        return Description(
+            profiles={name: tuple(cases) for name, cases in self.study.profiles.items()},
+            variants=tuple(
+                Declared(name=v.name, reference=v.reference, advisory=bool(v.advisory), skip=unmet(v.needs))
                 for v in self.study.variants.values()
-            ],
-            "env": self.study.env,
-            "compile_cache": bool(self.study.compile_cache),
-            "apart": bool(self.study.apart),
-            "summaries": bool(self.study.summaries),
-            "artefacts": bool(self.study.artefacts),
-            "budgets": self.study.budgets,
-            "resident": resident,
-            "compilers": 1 if alone else self.study.compilers,
-            "on_demand": bool(self.study.on_demand),
-        }
+            ),
+            env=self.study.env,
+            compile_cache=bool(self.study.compile_cache),
+            apart=bool(self.study.apart),
+            summaries=bool(self.study.summaries),
+            artefacts=bool(self.study.artefacts),
+            budgets=self.study.budgets,
+            resident=resident,
+            compilers=1 if alone else self.study.compilers,
+            on_demand=bool(self.study.on_demand),
+        )
 
     def place(self, case: dict[str, Any], layout: int) -> None:
         """Makes the case's inputs afresh, at other addresses than last time."""
@@ -88,7 +89,7 @@ class Session:
         with ExitStack() as cleanup:
             Bound(self.placement, self.study.variants[variant], cleanup).first_call()
 
-    def check(self, variant: str, deep: bool, attach: bool, former: tuple[str, str] | None) -> dict[str, Any]:
+    def check(self, variant: str, deep: bool, attach: bool, former: tuple[str, str] | None) -> Check:
         """With `attach` the variant stays prepared for that request, which must come next."""
         from watchd.worker.checking import check_cell, check_command
 
@@ -101,14 +102,12 @@ class Session:
             else:
                 bound, found = check_cell(self.placement, declared, cleanup, self.blobs, self.garbage, deep)
             self.imports.refuse_hidden()
-            found["capture"]["study"] = study_digest(self.path)
-            found["holds_path"] = Spelling.used
             if attach:
                 bound.cleanup = cleanup.pop_all()
-                self.checked = bound, found["call_cost"] and found["call_cost"]["seconds"]
+                self.checked = bound, found.call_cost.seconds if found.call_cost else None
         return found
 
-    def attach(self) -> dict[str, Any]:
+    def attach(self) -> Attached:
         """A request of its own, so that an artefact that crashes or hangs does not take its cell along."""
         from watchd.worker.artefacts import attach
 
@@ -117,12 +116,10 @@ class Session:
         with bound.cleanup:
             return attach(bound, seconds, self.blobs)
 
-    def begin(self, variant: str, expect: str | None, watch: bool, calls: int, warm_calls: int, level: float) -> None:
+    def begin(self, variant: str, expect: str | None, watch: bool, calls: int, warm: int, level: float) -> None:
         assert self.placement
         trials = self.cells.setdefault(variant, Trials(expect, watch, self.blobs))
-        trials.begin(
-            Bound(self.placement, self.study.variants[variant], self.placement.cleanup), calls, warm_calls, level
-        )
+        trials.begin(Bound(self.placement, self.study.variants[variant], self.placement.cleanup), calls, warm, level)
 
     def trial(self, variant: str, calls: int, lead: int, sample: bool, last: bool, core: int | None) -> int | None:
         """Runs one trial, starting on the core where the other side's last one ended, and returns its own."""
@@ -130,7 +127,7 @@ class Session:
         self.cells[variant].run(calls, lead, sample, last)
         return _core()
 
-    def collect(self) -> dict[str, Any]:
+    def collect(self) -> dict[str, Collected]:
         """Ends the case, and returns what its trials gave."""
         cells, self.cells = self.cells, {}
         reports = {variant: trials.report() for variant, trials in cells.items()}
@@ -138,7 +135,7 @@ class Session:
         self._unplace()
         return reports
 
-    def summarise(self, cells: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def summarise(self, cells: list[dict[str, Any]]) -> tuple[Summary, ...]:
         from watchd.worker.summaries import summarise
 
         return summarise(self.study, cells)

@@ -8,15 +8,16 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from watchd.worker.outputs import capture, fingerprint
 from watchd.worker.placement import Bound
+from watchd.worker.records import Collected, Sample, Side
 from watchd.worker.timing import memory, warmup
 from watchd.worker.timing.waiting import complete
 from watchd.worker.timing.work import Clock
+from watchd.worker.values.outputs import capture, fingerprint
 
 # A longer call is not made once more just to start its clock.
 LONG_CALL = 0.5
-# A nondeterministic variant unexpected_outputs at every sample, so room for a few would fill with harmless ones.
+# A nondeterministic variant differs at every sample, so room for a few would fill with harmless ones.
 FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 2, 64, 4 << 20
 MOST_SINGLES = 200
 
@@ -31,7 +32,7 @@ class Trials:
         self.singles: list[float] = []
         self.stages: dict[str, list[float]] = {}
         self.figures: dict[str, float] = {}
-        self.unexpected_outputs: list[dict[str, Any]] = []
+        self.unexpected_outputs: list[Sample] = []
         self.room = MOST_UNEXPECTED  # with a place kept for the round's last output
         self.inputs: str | None = None  # this placement's fingerprint, once it was needed
         self.bound: Bound | None = None
@@ -87,27 +88,25 @@ class Trials:
     def release(self) -> None:
         self.bound = self.clock = None
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Collected:
         figures = self.figures | {f"stage:{stage}": _median(times) for stage, times in self.stages.items()}
         if self.means:
             figures["mean"] = sum(self.means) / len(self.means)
         most = self.bound.script.most_memory if self.bound and self.bound.script else 0
-        side = {"trials": self.seconds, "figures": finite(figures), "singles": self.singles, "most_memory": most}
+        side = Side(trials=tuple(self.seconds), figures=finite(figures), singles=tuple(self.singles), most_memory=most)
         prompt = self.unwarmed <= warmup.LEVEL * _median(self.seconds)
-        return {"side": side, "unexpected_outputs": self.unexpected_outputs, "prompt": prompt}
+        return Collected(side=side, unexpected_outputs=tuple(self.unexpected_outputs), prompt=prompt)
 
     def _sample(self, output: Any, last: bool) -> None:
         assert self.bound
         if not self.watch or (len(self.unexpected_outputs) >= self.room - 1 and not last):
             return
         seen = capture(output)
-        if (seen and seen["digest"]) != self.expect:
-            size = sum(array["size"] for array in seen["arrays"]) if seen else 0
+        if (seen and seen.digest) != self.expect:
+            size = sum(array.size for array in seen.arrays) if seen else 0
             self.room = max(FEWEST_UNEXPECTED, min(MOST_UNEXPECTED, UNEXPECTED_BYTES // (size + 1)))
-            kept, self.inputs = capture(output, self.blobs), self.inputs or fingerprint(self.bound.placement.inputs)
-            self.unexpected_outputs.append(
-                {"output": kept, "complaint": self.bound.complaint(output), "inputs": self.inputs}
-            )
+            self.inputs = self.inputs or fingerprint(self.bound.placement.inputs)
+            self.unexpected_outputs.append(self.bound.sample(output, self.inputs, self.blobs))
 
 
 def _time_preempted() -> float:

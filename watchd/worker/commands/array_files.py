@@ -13,7 +13,7 @@ from typing import Any
 from watchd.study_commands import WIDTHS
 from watchd.worker.adapters import Bits
 from watchd.worker.faults import Refusal
-from watchd.worker.outputs import MAX_DEPTH
+from watchd.worker.values.outputs import MAX_DEPTH
 
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 10_000

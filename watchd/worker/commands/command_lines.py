@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import Any
 
 from watchd.study_commands import SECONDS, Command, Field, File, refuse_non_list
-from watchd.worker.build_paths import unplaced
 from watchd.worker.calls import for_case
 from watchd.worker.faults import BUILD, Refusal
+from watchd.worker.values.build_paths import unplaced
 
 # Other braces, as in a JSON argument, are left alone.
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|\{([^\W\d][\w-]*)\}")

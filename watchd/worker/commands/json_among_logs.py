@@ -48,17 +48,12 @@ class Scan(NamedTuple):
         return next((one for one in self.broken if self.text.find(f'"{key}"', one.start, one.end) >= 0), None)
 
 
-def _as_latin_1(error: Any) -> tuple[str, int]:
-    """One replacement character for all stray bytes would make two different outputs equal."""
-    return error.object[error.start : error.end].decode("latin-1"), error.end
-
-
-codecs.register_error("watchd-latin-1", _as_latin_1)
+# One replacement character for all stray bytes would make two outputs equal. Goldens hold them as Latin-1.
+codecs.register_error("as-latin-1", lambda e: (e.object[e.start : e.end].decode("latin-1"), e.end))  # type: ignore[union-attr]
 
 
 def decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="watchd-latin-1")
+    text = data.decode(json.detect_encoding(data), errors="as-latin-1")
     return _COLOURS.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 

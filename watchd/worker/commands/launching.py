@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 from watchd.text.redaction import clipped, redacted
 from watchd.worker.commands.json_among_logs import decode
-from watchd.worker.faults import BUILD, Refusal
+from watchd.worker.faults import BUILD, NO_MEMORY, CommandOutOfMemory, Refusal
 from watchd.worker.timing import memory
 
 MOST_PRINTED = 64 << 20
@@ -81,7 +82,9 @@ def launch(argv: Sequence[str], cwd: Path, env: Mapping[str, str], echo: bool) -
             forward()
         stdout, stderr = (os.pread(stream, os.fstat(stream).st_size, 0) for stream in echoed)
     if code:
-        raise Refusal(": ".join(filter(None, (_ending(code), _last_words(stderr) or _last_words(stdout)))))
+        said = _last_words(stderr) or _last_words(stdout)
+        kind = CommandOutOfMemory if code == -signal.SIGKILL or re.search(NO_MEMORY, said) else Refusal
+        raise kind(": ".join(filter(None, (_ending(code), said))))
     return Ran(seconds, stdout, stderr, memory.child_peak(usage.ru_maxrss), usage.ru_maxrss << 10)
 
 

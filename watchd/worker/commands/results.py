@@ -20,10 +20,11 @@ from watchd.worker.commands.launching import MOST_PRINTED, Ran
 from watchd.worker.faults import Refusal
 
 LARGEST_OUTPUT = 1 << 30
+STDOUT, STDERR = "printed on standard output", "printed on standard error"
 
 
 class CommandResult:
-    """Each refusal reads on from the command's name."""
+    """Its refusals are worded to follow the command line, as in "`bench` did not write the file y.npy"."""
 
     def __init__(self, ran: Ran, cwd: Path) -> None:
         self.ran, self.cwd = ran, cwd
@@ -45,7 +46,7 @@ class CommandResult:
             return {name: self.output(one) for name, one in wanted.items()} or None
         if isinstance(wanted, File):
             data = self.ran.stdout if wanted.path == "-" else self._file(wanted.path, LARGEST_OUTPUT)
-            with _gave(_printed("output") if wanted.path == "-" else f"wrote {wanted.path} with"):
+            with _gave(STDOUT if wanted.path == "-" else f"wrote {wanted.path} with"):
                 return _contents(data, wanted)
         if wanted is None:
             return None
@@ -73,10 +74,7 @@ class CommandResult:
         return numbers
 
     def _values(self, field: Field) -> list[Any]:
-        sources: dict[str, Callable[[], bytes]] = {
-            _printed("output"): lambda: self.ran.stdout,
-            _printed("error"): lambda: self.ran.stderr,
-        }
+        sources: dict[str, Callable[[], bytes]] = {STDOUT: lambda: self.ran.stdout, STDERR: lambda: self.ran.stderr}
         if (file := field.file) not in (None, "-"):
             sources = {f"wrote {file} with": lambda: self._file(str(file), MOST_PRINTED)}
         for source, read in sources.items():
@@ -98,10 +96,6 @@ class CommandResult:
         if path.stat().st_size > limit:
             raise Refusal(f"wrote {name} with more than {limit >> 20:,} MiB")
         return path.read_bytes()
-
-
-def _printed(stream: str) -> str:
-    return f"printed on standard {stream}"
 
 
 @contextmanager

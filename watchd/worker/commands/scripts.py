@@ -60,18 +60,18 @@ class Script:
             raise Refusal(f"could not start: the build has no folder {command.cwd}")
         self._clear_files()
         ran = launch(self.argv, self.cwd, {**os.environ, "PWD": str(self.cwd), **command.env}, echo)
-        reading = CommandResult(ran, self.cwd)
-        samples = reading.seconds(command.time) if command.time and self.timed else []
+        result = CommandResult(ran, self.cwd)
+        samples = result.seconds(command.time) if command.time and self.timed else []
         if command.time and samples and not median(samples):
             raise Refusal(f"gave 0 as the time {command.time.path!r}; it must time more work, or print more digits")
-        stages = {name: median(reading.seconds(field)) for name, field in command.stages.items() if self.timed}
+        stages = {name: median(result.seconds(field)) for name, field in command.stages.items() if self.timed}
         for name, field in command.metrics.items():
-            self.seen.setdefault(name, []).append(reading.metric(field))
+            self.seen.setdefault(name, []).append(result.metric(field))
         if ran.peak and self.timed:
             self.seen.setdefault("peak_memory", []).append(ran.peak)
         elif not ran.peak:
             self.most_memory = max(self.most_memory, ran.most)
-        return Trial(median(samples or [ran.seconds]), samples, stages, reading.output(command.outputs))
+        return Trial(median(samples or [ran.seconds]), samples, stages, result.output(command.outputs))
 
     def _clear_files(self) -> None:
         """What an earlier run left, or what was committed, must never pass for this run's."""

@@ -37,7 +37,7 @@ def start_up() -> None:
 
 
 def evict_l2() -> None:
-    # CommandResult leaves no dirty lines, whose write-back would fall into the timed kernel.
+    # Reading leaves no dirty lines, whose write-back would fall into the timed kernel.
     _ballast().sum()
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from watchd.worker import adapters
 from watchd.worker.faults import Refusal, explain
-from watchd.worker.inputs import copier, every_array
 from watchd.worker.timing import clocks
+from watchd.worker.values.inputs import copier, every_array
 
 FEWEST_COPIES, MOST_COPIES = 4, 256
 # A cache does not evict strictly the oldest line, so filling it once is not enough.

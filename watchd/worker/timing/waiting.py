@@ -12,8 +12,8 @@ from typing import Any, Literal
 from watchd.worker import adapters
 from watchd.worker.adapters import Adapter
 from watchd.worker.faults import Refusal
-from watchd.worker.inputs import CLOSED, attributes
-from watchd.worker.outputs import MAX_ARRAYS, MAX_DEPTH
+from watchd.worker.values.inputs import CLOSED, attributes
+from watchd.worker.values.outputs import MAX_ARRAYS, MAX_DEPTH
 
 Mark = Callable[[str], None]
 Role = Adapter | Literal["done", "future", "sequence", "mapping", "object"]
@@ -101,8 +101,7 @@ def _resolved(value: Any, depth: int) -> Any:
         return dict(zip(value, done, strict=True)) if isinstance(value, dict) else type(value)(done)
     if inspect.isawaitable(value):
         return _event_loop().run_until_complete(value)
-    futures = sys.modules.get("concurrent.futures")
-    return value.result() if futures and isinstance(value, futures.Future) else value
+    return value.result() if _role(value) == "future" else value
 
 
 @cache

@@ -14,8 +14,9 @@ from typing import Any
 
 from watchd.worker import adapters
 from watchd.worker.adapters import Bits
-from watchd.worker.build_paths import unplaced
 from watchd.worker.faults import Refusal
+from watchd.worker.records import Array, Output
+from watchd.worker.values.build_paths import unplaced
 
 MAX_DEPTH = 32
 MAX_ARRAYS = 20_000
@@ -23,23 +24,23 @@ MAX_ARRAYS = 20_000
 Leaves = list[tuple[str, Any]]
 
 
-def capture(value: Any, keep_in: Path | None = None) -> dict[str, Any] | None:
-    """The fields of an Output record. With `keep_in`, the arrays' bytes are left there as blobs."""
+def capture(value: Any, keep_in: Path | None = None) -> Output | None:
+    """With `keep_in`, the arrays' bytes are left there as blobs."""
     if value is None:
         return None
     structure, leaves = flatten(value, strict=True)
-    arrays: list[dict[str, Any]] = []
+    arrays = []
     for name, leaf in leaves:
         dtype, shape, data = _bits(leaf)
         digest = hashlib.sha256(data).hexdigest()
-        arrays.append({"name": name, "dtype": dtype, "shape": shape, "digest": digest, "size": data.nbytes})
+        arrays.append(Array(name=name, dtype=dtype, shape=tuple(shape), digest=digest, size=data.nbytes))
         if keep_in is not None:
             keep(keep_in, digest, data)
-    digest = _digest(structure, arrays)
+    digest = _digest(structure, [vars(one) for one in arrays])  # goldens hold it, so the keywords' order must stay
     if keep_in is not None:
         places = own_order(value)
-        arrays.sort(key=lambda one: places.get(one["name"], 0))
-    return {"digest": digest, "structure": structure, "arrays": arrays}
+        arrays.sort(key=lambda one: places.get(one.name, 0))
+    return Output(digest=digest, structure=structure, arrays=tuple(arrays))
 
 
 def own_order(value: Any) -> dict[str, int]:

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from watchd.worker import adapters
-from watchd.worker.outputs import MAX_ARRAYS, arrays_in, fingerprint
+from watchd.worker.values.outputs import MAX_ARRAYS, arrays_in, fingerprint
 
 MAX_DEPTH = 8
 

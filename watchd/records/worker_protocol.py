@@ -1,0 +1,49 @@
+"""What a worker can be asked, and what it answers. The worker's `Session` carries these requests out."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from watchd.records.builds import Artefact, Case
+from watchd.records.evidence import Check, Description, Sample, Side, Trouble
+from watchd.records.results import Summary
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any = None  # of the type that the request returns
+    trouble: Trouble | None = None
+    broken: bool = False  # the trouble spoilt the device, so the worker is of no more use
+
+
+@dataclass(frozen=True)
+class Attached:
+    artefacts: tuple[Artefact, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Collected:
+    """What one variant's trials gave in a round."""
+
+    side: Side
+    unexpected_outputs: tuple[Sample, ...]
+    prompt: bool  # it was at full speed before any warm-up
+
+
+class Requests(Protocol):
+    """Arguments are keyword-only, since mypy holds an implementation to their names only then."""
+
+    def load(
+        self, *, study: str, paths: list[str], checkout: str, data: list[str], blobs: str, layout: int, device: bool
+    ) -> Description: ...
+    def place(self, *, case: Case, layout: int) -> None: ...
+    def call(self, *, variant: str) -> None: ...
+    def check(self, *, variant: str, deep: bool, attach: bool, former: tuple[str, str] | None) -> Check: ...
+    def attach(self) -> Attached: ...
+    def begin(self, *, variant: str, expect: str | None, watch: bool, calls: int, warm: int, level: float) -> None: ...
+    def trial(
+        self, *, variant: str, calls: int, lead: int, sample: bool, last: bool, core: int | None
+    ) -> int | None: ...
+    def collect(self) -> dict[str, Collected]: ...
+    def summarise(self, *, cells: list[dict[str, Any]]) -> tuple[Summary, ...]: ...
+    def close(self) -> None: ...

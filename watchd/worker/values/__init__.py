@@ -1,0 +1,1 @@
+"""Inputs and outputs as bits: naming their parts, hashing them, and copying them."""
