@@ -1,7 +1,5 @@
 """What a study says of a command that it wraps: its arguments, and where its time, outputs and metrics are found."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Makes the files that a study attaches to a cell. One that fails is a note, and costs the cell nothing."""
 
-from __future__ import annotations
-
 import csv
 import hashlib
 import io

@@ -1,7 +1,5 @@
 """Calls the study's functions with the arguments that they ask for."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack

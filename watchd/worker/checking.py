@@ -1,7 +1,5 @@
 """The untimed check of a cell: its outputs, what it does to its inputs, and how it behaves in time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial

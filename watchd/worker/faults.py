@@ -1,7 +1,5 @@
 """Turns what went wrong in a study into one line that names the file and the cause."""
 
-from __future__ import annotations
-
 import errno
 import importlib.util
 import os

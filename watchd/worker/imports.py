@@ -1,7 +1,5 @@
 """Makes sure that the build's copy of the code runs, and not an installed or editable one."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Loads a study file and works out its declarations for a case."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import importlib.util

@@ -1,7 +1,5 @@
 """Answers requests: one JSON line in, one out, on two pipes of their own, since studies print."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

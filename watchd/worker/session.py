@@ -1,7 +1,5 @@
 """Carries out the requests of records/worker_protocol.py, one in each public method."""
 
-from __future__ import annotations
-
 import gc
 import os
 import random

@@ -1,7 +1,5 @@
 """Runs a study's summaries over its measured cells."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """One cell's part in a round, on one side: its trials, and the outputs and figures seen on the way."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path

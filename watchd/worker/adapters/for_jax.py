@@ -1,7 +1,5 @@
 """JAX."""
 
-from __future__ import annotations
-
 import random
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """NumPy."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """PyTorch, on a CPU or a CUDA GPU."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import random

@@ -1,7 +1,5 @@
 """Arrays from what a command wrote: .npy files, raw numbers and JSON lists. None of it needs NumPy."""
 
-from __future__ import annotations
-
 import array
 import ast
 import itertools

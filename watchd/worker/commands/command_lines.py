@@ -1,7 +1,5 @@
 """A wrapped command as it stands for one case: placeholders filled in, and how it is timed put in words."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

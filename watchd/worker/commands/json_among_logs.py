@@ -1,7 +1,5 @@
 """Finds JSON documents among log lines, and the values of a field in them."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re

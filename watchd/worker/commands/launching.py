@@ -1,7 +1,5 @@
 """Runs a command once, with no shell, and keeps what it printed."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

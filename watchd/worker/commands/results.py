@@ -1,7 +1,5 @@
 """Reads times, outputs and metrics from what one run of a command printed and wrote."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import math

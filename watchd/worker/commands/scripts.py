@@ -1,7 +1,5 @@
 """A wrapped command on one placement. Each call is a process, and gives a time, outputs and metrics all at once."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """The wall clock, and what all clocks have in common."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Callable, Iterable

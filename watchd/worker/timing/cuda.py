@@ -1,7 +1,5 @@
 """CUDA through PyTorch: the event and graph clocks, a cold L2, and launch counts."""
 
-from __future__ import annotations
-
 import gc
 import importlib
 import itertools

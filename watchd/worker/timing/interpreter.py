@@ -1,7 +1,5 @@
 """Notices Triton's interpreter, whose times say nothing about a GPU."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Peak memory of a call, and control over where and on what the next allocations land."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import random

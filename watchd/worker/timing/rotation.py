@@ -1,7 +1,5 @@
 """Copies of a variant's arguments that take turns, so that each call finds a cold cache without a flush."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Waits for lazy and asynchronous work, so that it falls inside the timing."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections import deque

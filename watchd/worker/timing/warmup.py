@@ -1,7 +1,5 @@
 """Finds how many calls a cell needs before its times settle, and spends them."""
 
-from __future__ import annotations
-
 from time import perf_counter
 
 from watchd.worker.timing.work import Clock

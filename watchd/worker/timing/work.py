@@ -1,7 +1,5 @@
 """What every clock takes and gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

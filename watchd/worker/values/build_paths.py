@@ -1,7 +1,5 @@
 """Spells the folders that differ from build to build alike, so that a build's own path is no change."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any

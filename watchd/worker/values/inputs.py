@@ -1,7 +1,5 @@
 """Tells whether inputs have changed, and copies them for a variant that may change them."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import types

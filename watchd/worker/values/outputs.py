@@ -1,7 +1,5 @@
 """Reduces what a variant returns to named arrays of bits, whatever their layout or framework."""
 
-from __future__ import annotations
-
 import array
 import dataclasses
 import hashlib
