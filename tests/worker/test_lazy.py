@@ -9,7 +9,7 @@ from tests.support import needs, run_here
 STUDY = """
     {imports}
     from watchd import Study
-    from watchd.worker import warmup
+    from watchd.worker.timing import warmup
 
     warmup.PROBE_CALLS = 16  # there is no slow start to outlast
     study = Study()
