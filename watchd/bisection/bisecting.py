@@ -27,15 +27,14 @@ from watchd.scheduling import queue
 from watchd.site.upload import publish_and_upload
 from watchd.store.bisections import add_bisection, bisection_with_id
 from watchd.store.database import open_store
-from watchd.store.goldens import current_goldens
 from watchd.store.spool import Entry
 from watchd.upkeep.caches import tidy_caches
 
 
-def bisect(project: Project, control: Control, options: Options, order: BisectRequest, *, restart: bool) -> Bisection:
+def bisect(project: Project, control: Control, options: Options, asked: BisectRequest, *, restart: bool) -> Bisection:
     """Takes its turn in the queue as a manual run does, and ends with this process."""
-    machine, options = project.machine(order.machine), replace(options, machines=tuple(filter(None, [order.machine])))
-    request = Request(f"bisect-{new_id()}", now(), options, attached=True, bisect=order)
+    machine, options = project.machine(asked.machine), replace(options, machines=tuple(filter(None, [asked.machine])))
+    request = Request(f"bisect-{new_id()}", now(), options, attached=True, bisect=asked)
     _, owned = queue.submit(project, request)
     assert owned
     control.cancel = queue.cancel_mark(project, request.id)
@@ -47,11 +46,11 @@ def bisect(project: Project, control: Control, options: Options, order: BisectRe
             ) as locks,
             open_context(project, machine, control, request.id, locks) as context,
         ):
-            work = _Work(context, queue.save(project, replace(request, attempts=1)))
-            work.run(restart=restart)
-            work.save()
-            _tidy(project, context, work.record)
-            return work.record
+            session = _Session(context, queue.save(project, replace(request, attempts=1)))
+            session.run(restart=restart)
+            session.save()
+            _tidy(context, session.record)
+            return session.record
     finally:
         queue.remove(project, request.id)
 
@@ -72,9 +71,9 @@ def run_queued(project: Project, request: Request, control: Control, locks: Sequ
         return
     try:
         with machine_context(
-            project, machine, control, request.id, locks, "bisection", _giving_way(project, control)
+            project, machine, control, request.id, locks, "bisection", _yielding_tick(project, control)
         ) as context:
-            _see_through(project, replace(context, tick=_giving_way(project, control, left)), request)
+            _run_in_budget(project, replace(context, tick=_yielding_tick(project, control, left)), request)
     except Stopped as stop:  # while another project had the machine
         if stop.reason not in ("paused", "interrupted"):
             _drop(project, request, control, stop.text)
@@ -85,38 +84,36 @@ def _drop(project: Project, request: Request, control: Control, why: str) -> Non
     queue.remove(project, request.id)
 
 
-def _see_through(project: Project, context: RunContext, request: Request) -> None:
-    work = _Work(context, queue.save(project, replace(request, attempts=request.attempts + 1)))
+def _run_in_budget(project: Project, context: RunContext, request: Request) -> None:
+    session = _Session(context, queue.save(project, replace(request, attempts=request.attempts + 1)))
     try:
-        work.run(restart=False)
+        session.run(restart=False)
     except (BadInput, Failure, OSError) as error:
-        work.fail(disk.explain(project, error))
+        session.fail(disk.explain(project, error))
     except Exception as error:  # a fault of our own must not keep the queue spinning
         with context.log("_run") as log:
             log.write(traceback.format_exc().encode(errors="replace"))
-        work.fail(f"watchd itself failed with {error!r}; `watchd logs {request.id}` has the traceback")
+        session.fail(f"watchd itself failed with {error!r}; `watchd logs {request.id}` has the traceback")
     disk.keep_reserve(project)
-    context.say(f"bisection {request.id}: {headline(work.record)}")
-    if work.stop in ("paused", "interrupted"):
-        work.save()
+    context.say(f"bisection {request.id}: {headline(session.record)}")
+    if session.stop in ("paused", "interrupted"):
+        session.save()
         queue.set_aside(project, request.id)
     else:
         with holding_alerts(project, context.say):
-            work.save(tell=work.stop != "cancelled")
+            session.save(tell=session.stop != "cancelled")
             queue.remove(project, request.id)
-            _tidy(project, context, work.record)
+            _tidy(context, session.record)
 
 
-def _tidy(project: Project, context: RunContext, record: Bisection) -> None:
-    if record.outcome != "stopped" and project.site.exists():
+def _tidy(context: RunContext, record: Bisection) -> None:
+    if record.outcome != "stopped" and context.project.site.exists():
         publish_and_upload(context)
     with suppress(Failure, OSError):  # the next run tidies too, and says what keeps it from that
-        with open_store(project) as store:
-            goldens = current_goldens(store)
-        tidy_caches(project, goldens)
+        tidy_caches(context.project)
 
 
-def _giving_way(project: Project, control: Control, seconds: float = math.inf) -> Callable[[], None]:
+def _yielding_tick(project: Project, control: Control, seconds: float = math.inf) -> Callable[[], None]:
     ends, others_wait = time.monotonic() + seconds, queue.watch_for_others(project)
 
     def tick() -> None:
@@ -129,34 +126,34 @@ def _giving_way(project: Project, control: Control, seconds: float = math.inf) -
     return tick
 
 
-class _Work:
-    """One try at a bisection. Pairings that an earlier try stored are read, not made again."""
+class _Session:
+    """One process's part of a bisection. Pairings that an earlier process stored are read, not made again."""
 
     def __init__(self, context: RunContext, request: Request) -> None:
         assert request.bisect
-        self.context, self.project, self.request, self.order = context, context.project, request, request.bisect
+        self.context, self.project, self.request, self.asked = context, context.project, request, request.bisect
         self.comparisons: list[Comparison] = []
         self.unread: list[Comparison] = []
         self.stop: StopReason | None = None
         self.ended = False  # with an answer, so its comparisons are of no more use
         self.charged = time.monotonic()
-        self._open(self.order.good or "", self.order.bad or "")
+        self._open(self.asked.good or "", self.asked.bad or "")
 
     def _open(self, good: str, bad: str) -> None:
-        order, options = self.order, self.request.options
-        question = (good, bad, order.kinds, [cell.id for cell in order.cells], asdict(options.selection))
+        asked, options = self.asked, self.request.options
+        question = (good, bad, asked.kinds, [cell.id for cell in asked.cells], asdict(options.selection))
         name = digest_of(self.context.machine.name, options.profile, options.threshold, *question)[:16]
         with open_store(self.project) as store:
             self.earlier = bisection_with_id(store, name)
-        self.record = Bisection(name, order.study, options.profile, good, bad, now(), machine=order.machine)
+        self.record = Bisection(name, asked.study, options.profile, good, bad, now(), machine=asked.machine)
         if self.earlier:
             self.record = replace(self.record, told=self.earlier.told, conditions=self.earlier.conditions)
         self.comparisons = list(self.earlier.looks) if self.earlier else []
 
     def run(self, *, restart: bool) -> None:
-        """A manual bisection that is stopped before it has its commits raises that."""
-        context, order, earlier = self.context, self.order, self.earlier
-        if order.run and earlier and earlier.outcome != "stopped" and earlier.time >= self.request.created:
+        """A manual bisection that is stopped before it has its commits raises Stopped."""
+        context, asked, earlier = self.context, self.asked, self.earlier
+        if asked.run and earlier and earlier.outcome != "stopped" and earlier.time >= self.request.created:
             # Answered by hand while it waited, or by a try that died before leaving the queue.
             self.record, self.ended = earlier, True
             return
@@ -165,17 +162,17 @@ class _Work:
         disk.require_room(self.project)
         bisector = None
         try:
-            self.commits = Commits(context, order.good or "", order.bad)
-            refuse_absent(self.project, self.commits.newest, [order.study])
+            self.commits = Commits(context, asked.good or "", asked.bad)
+            refuse_absent(self.project, self.commits.newest, [asked.study])
             history = self.commits.history()
             self._open(self.commits.good, self.commits.bad)
-            self._take_up(restart)
+            self._resume(restart)
             span = f"{self.record.good[:8]}..{self.record.bad[:8]}"
             context.say(f"bisection {self.request.id} {'resumed' if self.comparisons else 'started'} on {span}")
             bisector = Bisector(history, self.record, self.commits.build, self._compare)
-            self.record, self.ended = bisector.run(order), True
+            self.record, self.ended = bisector.run(asked), True
         except Stopped as error:
-            if bisector is None and order.run is None:
+            if bisector is None and asked.run is None:
                 raise
             self.stop = error.reason
             self.record = replace(bisector.so_far() if bisector else self.record, reason=error.text)
@@ -186,11 +183,10 @@ class _Work:
         named = describe_commits(self.commits.repo, shown_commits(self.record)) if bisector else {}
         self.record = replace(self.record, commits=named, pairings=len(self.comparisons))
 
-    def _take_up(self, restart: bool) -> None:
+    def _resume(self, restart: bool) -> None:
         """Keeps an earlier try's comparisons, if they would still come out the same."""
-        conditions = comparisons.conditions(
-            self.context, self.commits.oldest, self.commits.newest, self.request.options
-        )
+        commits = self.commits
+        conditions = comparisons.conditions(self.context, commits.oldest, commits.newest, self.request.options)
         if self.comparisons and not restart and conditions != self.record.conditions:
             self.context.say("the machine, its packages or the build have changed, so the bisection starts again")
         if restart or conditions != self.record.conditions:
@@ -222,11 +218,11 @@ class _Work:
 
     def save(self, *, tell: bool = False) -> None:
         """With `tell`, the follow-up goes into the same transaction, so it is stored exactly once."""
-        entry, record, run = Entry(), self.record, self.order.run
+        entry, record, run = Entry(), self.record, self.asked.run
         record = replace(record, time=now(), looks=() if self.ended else tuple(self.comparisons))
         with open_store(self.project, self.context.machine.name) as store:
             if tell and record.told != run:
-                follow_up(store, entry, self.order, record)
+                follow_up(store, entry, self.asked, record)
                 record = replace(record, told=run)
             add_bisection(entry, record)
             store.commit(entry)

@@ -1,4 +1,4 @@
-"""A bisection's pairings of two commits, made on the context's machine, wherever that is."""
+"""A bisection's pairings of two commits, made on this machine or a remote one."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace

@@ -14,14 +14,14 @@ from watchd.store.database import Store
 from watchd.store.spool import Entry
 
 
-def standing(store: Store, order: BisectRequest) -> list[Finding]:
-    """The order's findings that are still open, and neither muted nor acknowledged."""
+def standing(store: Store, asked: BisectRequest) -> list[Finding]:
+    """The request's findings that are still open, and neither muted nor acknowledged."""
     findings, silences = alerts.findings(store), alerts.silences(store)
-    return [one for one in findings if one.id in order.findings and not silencing(one, silences, now())]
+    return [one for one in findings if one.id in asked.findings and not silencing(one, silences, now())]
 
 
-def follow_up(store: Store, entry: Entry, order: BisectRequest, bisection: Bisection) -> None:
-    project, findings, run = store.project, standing(store, order), order.run or ""
+def follow_up(store: Store, entry: Entry, asked: BisectRequest, bisection: Bisection) -> None:
+    project, findings, run = store.project, standing(store, asked), asked.run or ""
     for webhook in project.settings.webhook:
         heard = [one for one in findings if wants(webhook, Notice(run, one.id, "new", one.symptom))]
         if heard and (told := _about(bisection, heard)):

@@ -37,45 +37,45 @@ def queue_new_findings(project: Project, request: Request, run: Run, say: Callab
         else:
             groups.setdefault((finding.symptom.cell.study, _golden_commit(finding)), []).append(finding)
     for (study, good), group in groups.items():
-        order = replace(_order(project, group, run), run=run.id, findings=tuple(finding.id for finding in group))
-        machines = tuple(filter(None, [order.machine]))
+        asked = replace(_request_for(project, group, run), run=run.id, findings=tuple(finding.id for finding in group))
+        machines = tuple(filter(None, [asked.machine]))
         options = replace(request.options, selection=Selection((study,)), ref=None, machines=machines)
         name = f"bisect-{digest_of(run.id, study, good)[:8]}"
-        queue.submit(project, Request(name, now(), options, deadline=request.deadline, bisect=order))
+        queue.submit(project, Request(name, now(), options, deadline=request.deadline, bisect=asked))
         say(f"bisection {name} of {study} is queued")
 
 
 def completed(
-    project: Project, order: BisectRequest, options: Options, profile: str | None
+    project: Project, asked: BisectRequest, options: Options, profile: str | None
 ) -> tuple[BisectRequest, Options]:
-    """Fills in the machine and the commits that were not named. `profile` is the one that was asked for, if any."""
-    if order.good is None and order.bad is None:
-        with open_store(project, order.machine) as store:
-            found = _from_findings(store, order, options.selection, profile)
+    """Fills in the machine and the commits that were not named. `profile` is the one that the user gave, if any."""
+    if asked.good is None and asked.bad is None:
+        with open_store(project, asked.machine) as store:
+            found = _from_findings(store, asked, options.selection, profile)
         if found:
-            return found[0], replace(options, selection=Selection((order.study,)), profile=found[1].profile)
-    able = machines_for(project, replace(options, machines=tuple(filter(None, [order.machine]))))
+            return found[0], replace(options, selection=Selection((asked.study,)), profile=found[1].profile)
+    able = machines_for(project, replace(options, machines=tuple(filter(None, [asked.machine]))))
     machine = next((one for one in able if one.measures_here or len(able) == 1), None)
     if machine is None:
         raise BadInput(f"choose a machine with --machine: {', '.join(one.name for one in able)}")
-    order = replace(order, machine=machine.name if machine.entry else None)
-    if order.good:
-        return order, options
+    asked = replace(asked, machine=machine.name if machine.entry else None)
+    if asked.good:
+        return asked, options
     with open_store(project, machine.name) as store:
         goldens = [golden for golden in current_goldens(store) if options.selection.allows(golden.cell)]
     commits = Counter(golden.build.source.commit for golden in goldens if golden.build.source.commit)
     if not commits:
         where = f"on {machine.name}" if machine.entry else "here"
         lack = "its golden came from no commit" if goldens else f"it has no open finding and no golden {where}"
-        raise BadInput(f"{order.study}: {lack}; name a commit with --good")
-    return replace(order, good=commits.most_common(1)[0][0]), options
+        raise BadInput(f"{asked.study}: {lack}; name a commit with --good")
+    return replace(asked, good=commits.most_common(1)[0][0]), options
 
 
 def _from_findings(
-    store: Store, order: BisectRequest, selection: Selection, profile: str | None
+    store: Store, asked: BisectRequest, selection: Selection, profile: str | None
 ) -> tuple[BisectRequest, Run] | None:
     """The worst finding that can be bisected, with those that share its two commits."""
-    findings = [finding for finding in _open_findings(store, order.kinds) if selection.allows(finding.symptom.cell)]
+    findings = [finding for finding in _open_findings(store, asked.kinds) if selection.allows(finding.symptom.cell)]
     seen = {name: runs.named_run(store, name) for name in {finding.run for finding in findings}}
     findings = [finding for finding in findings if profile in (None, seen[finding.run].profile)]
     usable = [finding for finding in findings if not _hindrance(finding, seen[finding.run])]
@@ -87,7 +87,9 @@ def _from_findings(
     if not usable:
         return None
     run, good = seen[usable[0].run], _golden_commit(usable[0])
-    return _order(store.project, [one for one in usable if (one.run, _golden_commit(one)) == (run.id, good)], run), run
+    return _request_for(
+        store.project, [one for one in usable if (one.run, _golden_commit(one)) == (run.id, good)], run
+    ), run
 
 
 def _open_findings(store: Store, kinds: Sequence[str]) -> list[Finding]:
@@ -108,10 +110,10 @@ def _hindrance(finding: Finding, run: Run) -> str | None:
     return "no commit lies between its golden and its run" if good == bad else None
 
 
-def _order(project: Project, findings: Sequence[Finding], run: Run) -> BisectRequest:
+def _request_for(project: Project, findings: Sequence[Finding], run: Run) -> BisectRequest:
     assert run.build
     cells = {finding.symptom.cell.id: finding.symptom.cell for finding in findings}
     kinds = tuple(kind for kind in BISECTED if any(finding.symptom.kind == kind for finding in findings))
     study, good = findings[0].symptom.cell.study, _golden_commit(findings[0])
-    order = BisectRequest(study, good, run.build.source.commit, kinds, tuple(cells[name] for name in sorted(cells)))
-    return replace(order, machine=run.machine.name if project.settings.machine else None)
+    asked = BisectRequest(study, good, run.build.source.commit, kinds, tuple(cells[name] for name in sorted(cells)))
+    return replace(asked, machine=run.machine.name if project.settings.machine else None)

@@ -20,7 +20,6 @@ from watchd.site.upload_state import last_failure
 from watchd.store import alerts, runs, spool
 from watchd.store.bisections import last_bisection
 from watchd.store.database import Store, open_store
-from watchd.store.schedules import last_ended
 
 MOST_FAILURES = 10
 FAILURES_SHOWN = timedelta(days=7)
@@ -150,7 +149,7 @@ def _failed_runs(store: Store, findings: Sequence[Finding]) -> list[LastRun]:
     }
     for machine in project.machine_names:
         for schedule in project.settings.schedules_of(machine):
-            if (name := last_ended(store, machine, schedule.label)) is None:
+            if (name := runs.last_ended(store, machine, schedule.label)) is None:
                 continue
             run, reason = runs.named_run(store, name), broken.get((name, schedule.label))
             if run.state == "failed" or reason:

@@ -46,16 +46,13 @@ class _File:
 def write_goldens(goldens: Sequence[Golden], locks: Mapping[str, str]) -> str:
     origins, entries = {}, []
     for golden in sorted(goldens, key=lambda golden: golden.cell.label):
-        origin = _Origin(
-            golden.build, golden.machine, tuple(locks.get(golden.build.source.lock or "", "").splitlines())
-        )
-        name = f"{(golden.build.source.commit or 'folder')[:8]}-{digest_of(asdict(origin))[:8]}"
+        cell, source = golden.cell, golden.build.source
+        origin = _Origin(golden.build, golden.machine, tuple(locks.get(source.lock or "", "").splitlines()))
+        name = f"{(source.commit or 'folder')[:8]}-{digest_of(asdict(origin))[:8]}"
         origins[name] = origin
         time = golden.time.replace(microsecond=0)
         entries.append(
-            _Entry(
-                golden.cell.variant or "", golden.cell.case or {}, name, time, golden.who, golden.reason, golden.capture
-            )
+            _Entry(cell.variant or "", cell.case or {}, name, time, golden.who, golden.reason, golden.capture)
         )
     file = _File(FORMAT, goldens[0].cell.study, tuple(entries), dict(sorted(origins.items())))
     text = json.dumps(msgspec.to_builtins(file), indent=1, ensure_ascii=False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from watchd.builds import caches
 from watchd.builds.sources import freeze, freeze_folder
@@ -48,7 +49,7 @@ def passed_over(report: RunReport, folder: Path) -> list[Cell]:
 @dataclass(frozen=True)
 class Imported:
     golden: Golden
-    outcome: str  # "reproduced", "rerecorded", "differs", "present" or "failed"
+    outcome: Literal["reproduced", "rerecorded", "differs", "present", "failed"]
     reason: str | None = None
 
 
@@ -66,7 +67,7 @@ def import_goldens(
     selection = resolved(Selection(studies), [golden.cell for golden in exported])
     exported = [golden for golden in exported if selection.allows(golden.cell)]
     with borrowed_context(project, machine, control, "`watchd baseline import`") as context:
-        return _take_in(context, folder, paths, exported)
+        return _import(context, folder, paths, exported)
 
 
 def adopt_exported(context: RunContext, wanted: Callable[[Sequence[Golden]], Sequence[Golden]], watched: bool) -> bool:
@@ -94,11 +95,11 @@ def adopt_exported(context: RunContext, wanted: Callable[[Sequence[Golden]], Seq
             paths.remove(path)  # its study has goldens here, so the run can do without it
     if chosen := wanted(exported):
         context.say(f"importing {count(len(chosen), 'golden')} from {paths[0].parent.relative_to(project.root)}")
-        _take_in(context, folder, paths, chosen, for_a_run=True)
+        _import(context, folder, paths, chosen, for_a_run=True)
     return bool(chosen)
 
 
-def _take_in(
+def _import(
     context: RunContext, folder: Path, paths: Sequence[Path], exported: Sequence[Golden], *, for_a_run: bool = False
 ) -> list[Imported]:
     project = context.project
@@ -107,10 +108,11 @@ def _take_in(
     with open_store(project, context.machine.name) as store:
         current = {golden.cell.id: golden for golden in current_goldens(store)}
         fetch_sources(store, [golden.build.source for golden in exported])
-    found = [Imported(golden, "present") for golden in exported if _is_current(golden, current.get(golden.cell.id))]
-    groups: dict[str, list[Golden]] = {}
+    found, groups = [], dict[str, list[Golden]]()
     for golden in exported:
-        if not _is_current(golden, current.get(golden.cell.id)):
+        if _is_current(golden, current.get(golden.cell.id)):
+            found.append(Imported(golden, "present"))
+        else:
             groups.setdefault(repr((golden.build.source, golden.cell.study)), []).append(golden)
     batch = new_id()
     for group in groups.values():
@@ -142,11 +144,8 @@ def _home(own: str, folder: Path, machine: str | None) -> Path:
         return homes[name]
     if machine is None and len(homes) == 1:
         return next(iter(homes.values()))
-    raise BadInput(
-        unknown("machine", machine, homes)
-        if machine
-        else f"{folder} holds several machines; choose with --from: {', '.join(homes)}"
-    )
+    several = f"{folder} holds several machines; choose with --from: {', '.join(homes)}"
+    raise BadInput(unknown("machine", machine, homes) if machine else several)
 
 
 def _is_current(golden: Golden, current: Golden | None) -> bool:

@@ -17,7 +17,6 @@ from watchd.site.publishing import republish
 from watchd.store import alerts, runs
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import add_goldens, current_goldens, departed_machines, golden_history
-from watchd.store.schedules import last_measured
 from watchd.store.spool import Entry
 from watchd.text.patterns import expanded
 from watchd.text.phrases import moment
@@ -133,7 +132,7 @@ def _studies_to_promote(store: Store, asked: Sequence[str], run_name: str | None
         reports = [runs.load_report(store, run) for run in runs.named_runs(store, run_name)]
         measured = {study.study for report in reports for study in report.studies}
     else:
-        measured = {study for machine in store.machine_names for study in last_measured(store, machine)}
+        measured = {study for machine in store.machine_names for study in runs.last_measured(store, machine)}
     retired = {golden.cell.study for golden in golden_history(store) if golden.action == "retire" and not golden.undone}
     retired -= {golden.cell.study for golden in current_goldens(store)}
     names = expanded(asked, measured - retired)

@@ -13,7 +13,7 @@ MOST_LISTED = 6
 _FOREMOST = ("python", "torch", "triton", "jax", "jaxlib", "mlx", "numpy", "transformers")
 _OTHER: dict[Factor, Factor] = {"code": "dependencies", "dependencies": "code"}
 _ALONE = {"code": "the new code with the golden's packages", "dependencies": "the golden's code with the new packages"}
-SHARED = "both sides share one interpreter, so pairing cannot see an upgrade's effect on speed"
+_SHARED = "both sides share one interpreter, so pairing cannot see an upgrade's effect on speed"
 
 
 def changes_between(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
@@ -55,8 +55,8 @@ def sharing_note(goldens: Sequence[Golden], candidate: Build) -> str | None:
         return None
     upgrades = max((package_changes(build, candidate) for build in sharing), key=len)
     if upgrades:
-        return f"{SHARED} (since the golden: {listed(upgrades)})"
-    return f"{SHARED}; to see it, set [environment] requirements"
+        return f"{_SHARED} (since the golden: {listed(upgrades)})"
+    return f"{_SHARED}; to see it, set [environment] requirements"
 
 
 def bits_moved(result: Result) -> bool:

@@ -73,12 +73,8 @@ def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, 
     versus, notes = outputs.against_reference(check, reference, read) if reference else (None, [])
     unlike = incomparable(check.capture, seen.today or seen.stored)
     verdict = unsound or _against_golden(seen, check, unlike is not None, build, machine, read)
-    if (
-        verdict
-        and verdict.verdict in ("new", "changed")
-        and (note := outputs.nonfinite_note(check.capture.output, read))
-    ):
-        notes.append(note)
+    if verdict and verdict.verdict in ("new", "changed"):
+        notes += filter(None, [outputs.nonfinite_note(check.capture.output, read)])
     if check.capture.output is None and check.capture.timing.get("mutates"):
         notes.append("it returns None, so what it writes is not checked; return what it wrote")
     unverified = isinstance(seen.reference, Trouble) and check.rules.against_reference != "no"
@@ -139,21 +135,11 @@ def _with_figures(result: Result, seen: Evidence, check: Check, standard: latenc
     series = series_of(seen.rounds)
     timing = latency.judge_latency(seen.rounds, series, standard)
     speedup, low, high = latency.speedup(seen.rounds)
-    return replace(
-        result,
-        latency=timing,
-        figures=(*latency.judge_figures(series, standard), *counts),
-        reference=replace(
-            result.reference or Reference(),
-            speedup=speedup,
-            low=low,
-            high=high,
-            speed=speed_of(low, high, standard.threshold),
-        )
-        if speedup
-        else result.reference,
-        rates={kind: amount / timing.seconds for kind, amount in check.rules.work.items() if timing.seconds},
-    )
+    if speedup:
+        speed, versus = speed_of(low, high, standard.threshold), result.reference or Reference()
+        result = replace(result, reference=replace(versus, speedup=speedup, low=low, high=high, speed=speed))
+    rates = {kind: amount / timing.seconds for kind, amount in check.rules.work.items() if timing.seconds}
+    return replace(result, latency=timing, figures=(*latency.judge_figures(series, standard), *counts), rates=rates)
 
 
 def speed_of(low: float | None, high: float | None, threshold: float) -> Speed:

@@ -10,6 +10,8 @@ from watchd.records.requests import Workload
 from watchd.records.results import Coverage, Result
 from watchd.text.patterns import expanded
 
+NO_CELL = "no cell of any study matches --case and --variant; `watchd list` shows the cells"
+
 
 def resolved(selection: Selection, cells: Sequence[Cell]) -> Selection:
     """With these cells' studies for its patterns. Refuses a name that matches none."""
@@ -19,7 +21,7 @@ def resolved(selection: Selection, cells: Sequence[Cell]) -> Selection:
 
 
 def refuse_unknown(selection: Selection, cells: Sequence[Cell]) -> None:
-    _refuse("study", selection.studies, [cell.study for cell in cells], skip=not cells)
+    _refuse("study", selection.studies if cells else (), [cell.study for cell in cells])
     cells = [cell for cell in cells if not selection.studies or cell.study in selection.studies]
     _refuse("variant", selection.variants, [cell.variant for cell in cells if cell.variant])
     cases = [cell.case or {} for cell in cells]
@@ -33,9 +35,9 @@ def refuse_unknown(selection: Selection, cells: Sequence[Cell]) -> None:
         raise BadInput("no cell matches all of --case and --variant at once")
 
 
-def _refuse(what: str, asked: Sequence[str], known: Sequence[str], skip: bool = False) -> None:
+def _refuse(what: str, asked: Sequence[str], known: Sequence[str]) -> None:
     for name in asked:
-        if name not in known and not skip:
+        if name not in known:
             raise BadInput(unknown(what, name, known))
 
 

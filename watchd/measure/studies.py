@@ -76,7 +76,7 @@ def measure_study(
         results = _judge(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
         results = name_causes(StudyState(pool, build, candidate, evidence, standards, budget), results, builds)
         goldens = [golden for one in timed if one.golden and (golden := evidence[one.cell.id].golden)]
-        notes += filter(None, [sharing_note(goldens, candidate.build)])
+        notes += filter(None, [sharing := sharing_note(goldens, candidate.build)])
         summaries = summarise(pool, candidate, results, notes) if description.summaries else ()
         present = all_cells(study, description)
         gone = vanished(workload, study, present) + dropped(pool, workload, build, present)
@@ -92,6 +92,7 @@ def measure_study(
         rounds={key: tuple(evidence[key].rounds) for key in asked if evidence[key].rounds},
         cells=present,
         coverage=coverage_of(study, description, workload.options.profile),
+        sharing_note=sharing,
     )
 
 

@@ -15,6 +15,10 @@ def digest_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def fields_of(record: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
+
+
 def spell(value: Scalar) -> str:
     """A case value as it is printed, and as `--case` takes it."""
     return value if isinstance(value, str) else json.dumps(value)

@@ -33,7 +33,7 @@ class Request:
     attached: bool = False  # a `trigger` waits for it, and it ends with that process
     attempts: int = 0
     side: bool = False
-    source: Source | None = None  # frozen by the first attempt, so that a second goes on with the same code
+    source: Source | None = None  # frozen when it first starts, so that it resumes with the same code
     bisect: BisectRequest | None = None
     watched: bool = True  # not another ref, which says nothing of what has recovered or gone
 

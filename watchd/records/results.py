@@ -171,6 +171,7 @@ class StudyReport:
     rounds: dict[str, tuple[Round, ...]] = field(default_factory=dict)  # raw trials by cell id
     cells: frozenset[str] | None = None  # ids of all that the study has, in any profile, if it loaded
     coverage: Coverage | None = None
+    sharing_note: str | None = None  # the one of `notes` that says that both sides share an interpreter
 
 
 @dataclass(frozen=True)

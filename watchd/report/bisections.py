@@ -1,6 +1,5 @@
 """A bisection in words and as JSON, for the terminal and for the follow-up to an alert."""
 
-import json
 import math
 import shlex
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 from watchd.records.alerts import Finding
 from watchd.records.bisections import Answer, Bisection, Comparison, Part, Target
+from watchd.records.builds import fields_of
 from watchd.report import messages
 from watchd.report.documents import cell_json
 from watchd.report.headline import tally
@@ -141,26 +141,17 @@ def bisection_json(bisection: Bisection, most: int | None = None) -> dict[str, A
         | {
             "outcome": answer.outcome,
             "cells": cells(answer.targets),
-            "parts": [
-                culprit(p.commit, p.suspects) | {"state": p.state, "share": p.share, "text": p.text}
-                for p in answer.parts
-            ],
+            "parts": [culprit(p.commit, p.suspects) | fields_of(p, "state", "share", "text") for p in answer.parts],
         }
         for answer in bisection.answers
     ]
     worst = bisection.answers[0] if bisection.answers else Answer((), bisection.outcome, None, ())
     return culprit(worst.commit, worst.suspects) | {
-        "outcome": bisection.outcome,
+        **fields_of(bisection, "outcome", "study", "machine", "profile", "good", "bad", "pairings"),
         "summary": headline(bisection),
-        "study": bisection.study,
-        "machine": bisection.machine,
-        "profile": bisection.profile,
-        "good": bisection.good,
-        "bad": bisection.bad,
         "answers": answers,
         "left": cells(bisection.left),
         "skipped": [{"commit": commit, "reason": why} for commit, why in bisection.skipped.items()][:most],
-        "pairings": bisection.pairings,
     }
 
 
@@ -171,21 +162,15 @@ def follow_up_message(
     link = commit_url.replace("{commit}", document["commit"]) if commit_url and document["commit"] else None
     if kind != "slack":
         data = document | {"run": run, "machine": machine, "findings": names[:MOST_SENT], "url": link}
-        return json.dumps({"type": "watchd.bisection", "timestamp": bisection.time.isoformat(), "data": data})
+        return messages.json_message("watchd.bisection", bisection.time, data)
     title = f"watchd on {machine}: bisection of {bisection.study}"
     first, *others = paragraphs(bisection) or [[]]
-    texts = [
-        messages.plain("\n".join(map(phrases.printable, lines)), messages.SLACK_TEXT)
-        for lines in ([headline(bisection), *first], *others)
-    ]
+    sections = ([headline(bisection), *first], *others)
+    texts = [messages.plain("\n".join(map(phrases.printable, lines))) for lines in sections]
     if bisection.outcome == "stopped":
         where = ["--machine", bisection.machine] if bisection.machine else []
         command = shlex.join(["watchd", "bisect", bisection.study, *where])
         texts.append(messages.command_text("Go on", phrases.printable(command)))
     facts = ", ".join(filter(None, (f"run {run}, finding {' '.join(names[:MOST_SHOWN])}", footer(bisection), link)))
-    blocks: list[dict[str, Any]] = [
-        {"type": "header", "text": messages.plain(phrases.printable(title), messages.SLACK_HEADER)},
-        *({"type": "section", "text": text} for text in texts),
-        {"type": "context", "elements": [messages.plain(phrases.printable(facts), messages.SLACK_TEXT)]},
-    ]
-    return json.dumps(messages.slack_body(phrases.printable(f"{title}: {headline(bisection)}"), blocks))
+    summary, context = phrases.printable(f"{title}: {headline(bisection)}"), messages.plain(phrases.printable(facts))
+    return messages.slack_message(summary, phrases.printable(title), texts, [[context]])

@@ -1,6 +1,7 @@
 """Steps in history, for a terminal and as JSON."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import UTC
 from typing import Any
 
@@ -8,7 +9,9 @@ from rich.text import Text
 
 from watchd.judge.steps.detection import SHORTEST
 from watchd.judge.steps.step_alerts import also_changed
+from watchd.records.alerts import WHOLE_RUN
 from watchd.records.history import Examined, Step
+from watchd.report.documents import cell_json
 from watchd.report.terminal import line, table
 from watchd.text import phrases
 
@@ -17,25 +20,7 @@ BASES = {"values": "", "paired": "against the golden", "golden": "on both sides"
 
 def changes_json(examined: Sequence[Examined]) -> dict[str, Any]:
     changes = [
-        {
-            "series": one.name,
-            "index": step.index,
-            "time": step.time,
-            "change": step.change,
-            "before": step.before,
-            "after": step.after,
-            "unit": one.unit,
-            "worse": step.worse,
-            "basis": step.basis,
-            "machine": one.machine,
-            "commit": step.commit,
-            "previous_commit": step.previous_commit,
-            "run": step.run,
-            "alongside": step.alongside,
-            "study": one.cell and one.cell.study,
-            "case": one.cell and one.cell.case,
-            "variant": one.cell and one.cell.variant,
-        }
+        {"series": one.name, "unit": one.unit, "machine": one.machine} | asdict(step) | cell_json(one.cell or WHOLE_RUN)
         for one in examined
         for step in one.steps
     ]

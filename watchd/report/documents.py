@@ -9,14 +9,15 @@ from xml.etree import ElementTree
 import msgspec
 
 from watchd.judge.findings.symptoms import TROUBLES, symptoms_of, verdicts_of
-from watchd.records.alerts import KINDS, Finding, Silence
-from watchd.records.builds import Cell, Golden
+from watchd.records.alerts import KINDS, Finding, Silence, Symptom
+from watchd.records.builds import Cell, Golden, fields_of
 from watchd.records.results import Result, RunReport, as_one
 from watchd.report.headline import findings_in, headline, probably_slower, word_for
 from watchd.text import phrases
 
 # GitHub refuses a comment of more than 65,536 characters.
 MARKDOWN_BYTES = 60_000
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def cell_json(cell: Cell) -> dict[str, Any]:
@@ -32,23 +33,12 @@ def result_json(result: Result) -> dict[str, Any]:
 def run_json(report: RunReport) -> dict[str, Any]:
     run = report.run
     studies = [
-        {
-            "study": s.study,
-            "machine": run.machine.name,
-            "budget": s.budget,
-            "seconds": s.seconds,
-            "notes": s.notes,
-            "summaries": s.summaries,
-            "gpu": s.gpu,
-        }
-        for s in report.studies
+        fields_of(study, "study", "budget", "seconds", "notes", "summaries", "gpu") | {"machine": run.machine.name}
+        for study in report.studies
     ]
     return {
         "run": run.id,
-        "state": run.state,
-        "reason": run.reason,
-        "side": run.side,
-        "profile": run.profile,
+        **fields_of(run, "state", "reason", "side", "profile"),
         "machine": run.machine.name,
         "commit": run.build and run.build.source.commit,
         "dirty": run.build and run.build.source.dirty,
@@ -70,38 +60,22 @@ def request_json(reports: Sequence[RunReport]) -> dict[str, Any]:
 
 
 def golden_json(golden: Golden) -> dict[str, Any]:
-    source = golden.build.source
     return cell_json(golden.cell) | {
-        "id": golden.id,
+        **fields_of(golden, "id", "run", "time", "action", "who", "reason", "undone"),
+        **fields_of(golden.build.source, "commit", "dirty"),
         "machine": golden.machine.name,
         "build": golden.build.id,
-        "commit": source.commit,
-        "dirty": source.dirty,
-        "run": golden.run,
-        "time": golden.time,
-        "action": golden.action,
-        "who": golden.who,
-        "reason": golden.reason,
-        "undone": golden.undone,
         "outputs": golden.capture.output,
     }
 
 
+def symptom_json(symptom: Symptom) -> dict[str, Any]:
+    return cell_json(symptom.cell) | {"kind": symptom.kind, "severity": KINDS[symptom.kind], "text": symptom.text}
+
+
 def finding_json(finding: Finding, silences: Sequence[Silence]) -> dict[str, Any]:
-    symptom = finding.symptom
-    return cell_json(symptom.cell) | {
-        "id": finding.id,
-        "machine": finding.machine,
-        "kind": symptom.kind,
-        "severity": KINDS[symptom.kind],
-        "text": symptom.text,
-        "run": finding.run,
-        "opened": finding.opened,
-        "announced": finding.announced_at,
-        "closed": finding.closed,
-        "ending": finding.ending,
-        "silences": silences,
-    }
+    own = fields_of(finding, "id", "machine", "run", "opened", "closed", "ending")
+    return symptom_json(finding.symptom) | own | {"announced": finding.announced_at, "silences": silences}
 
 
 def markdown(report: RunReport) -> str:
@@ -118,12 +92,10 @@ def markdown(report: RunReport) -> str:
     lines += ["| cell | verdict | time | change [95%] | outputs | against the reference |", "|---|---|---|---|---|---|"]
     size = sum(len(text.encode()) + 1 for text in lines)
     for number, result in enumerate(report.results):
-        latency = result.latency
         row = (
             _code(result.cell.label).replace("|", "\\|"),
             word_for(result) + (" (advisory)" if result.advisory else ""),
-            phrases.amount(latency.seconds, "s") + (" interpreted" if result.interpreted else "") if latency else "",
-            phrases.change(latency.change, latency.low, latency.high) if latency else "",
+            *phrases.time_and_change(result),
             result.outputs.verdict if result.outputs else "",
             phrases.speedup_and_words(result),
         )
@@ -160,12 +132,7 @@ def junit(reports: Sequence[RunReport], fail_on: Collection[str]) -> bytes:
             case, "error", type=report.run.state, message=_xml(report.run.reason or "nothing was measured")
         )
     for element in (root, *root):
-        for attribute, tag in (
-            ("tests", "testcase"),
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
+        for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
     data: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)

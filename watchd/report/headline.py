@@ -174,8 +174,6 @@ def commit_range(run: Run, symptom: Symptom) -> str | None:
         return None
     if golden.commit and candidate.commit and golden.commit != candidate.commit:
         return f"{golden.commit[:8]}..{candidate.label}"
-    return (
-        f"{golden.label} → {candidate.label}"
-        if golden.digest != candidate.digest
-        else f"{candidate.label}, the golden's own source"
-    )
+    if golden.digest == candidate.digest:
+        return f"{candidate.label}, the golden's own source"
+    return f"{golden.label} → {candidate.label}"

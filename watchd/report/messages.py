@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from watchd.judge.findings.symptoms import worst_first
-from watchd.records.alerts import KINDS, Notice, Symptom
+from watchd.records.alerts import Notice, Symptom
+from watchd.records.builds import fields_of
 from watchd.records.results import Run
-from watchd.report.documents import cell_json
+from watchd.report.documents import symptom_json
 from watchd.report.headline import ACCEPTABLE, accept_command, commit_range, reproduce_command, retire_command
 from watchd.report.page_paths import run_page
 from watchd.text import phrases
@@ -25,6 +27,7 @@ SLACK_TEXT = 3000
 SLACK_HEADER = 150
 FALLBACK_TEXT = 700  # of each block, so that all fit in one of Mattermost's posts
 JSON_LINES = 500
+Part = dict[str, Any]  # a text object of Slack's
 _EVENTS = {
     "new": "{kind}",
     "worse": "{kind} (further than announced)",
@@ -45,7 +48,7 @@ def message_for(kind: str, runs: Sequence[Run], notices: Sequence[Notice], site:
     ordered = in_order(notices)
     by_id = {run.id: run for run in runs}
     told = {notice.run: by_id[notice.run] for notice in ordered}
-    return json.dumps((_slack if kind == "slack" else _json)(told, ordered, site))
+    return (_slack if kind == "slack" else _json)(told, ordered, site)
 
 
 def in_order(notices: Sequence[Notice]) -> list[Notice]:
@@ -65,12 +68,8 @@ def _link(site: str, run: Run) -> str:
 def trial_message(kind: str, machine: str, time: datetime) -> str:
     text = f"watchd: a test message from {machine}. Alerts will arrive here."
     if kind == "slack":  # with each kind of block that an alert has
-        blocks: list[dict[str, Any]] = [
-            {"type": "header", "text": plain("watchd: a test", SLACK_HEADER)},
-            {"type": "section", "text": command_text("Open findings", "watchd alerts list")},
-            {"type": "context", "elements": [plain(text, SLACK_TEXT)]},
-        ]
-        return json.dumps(slack_body(text, blocks))
+        command = command_text("Open findings", "watchd alerts list")
+        return slack_message(text, "watchd: a test", [command], [[plain(text)]])
     return _bare_message(kind, "watchd.test", machine, text, time)
 
 
@@ -85,15 +84,18 @@ def outage_message(kind: str, machine: str, trouble: str | None, time: datetime)
 def upload_message(kind: str, machine: str, trouble: str | None, time: datetime) -> str:
     """That the site could not be uploaded, or with no `trouble`, that it was again."""
     event = "watchd.upload.recovered" if trouble is None else "watchd.upload.failed"
-    return _bare_message(
-        kind, event, machine, f"watchd on {machine}: {trouble or 'the site is up to date again.'}", time
-    )
+    text = f"watchd on {machine}: {trouble or 'the site is up to date again.'}"
+    return _bare_message(kind, event, machine, text, time)
 
 
 def _bare_message(kind: str, event: str, machine: str, text: str, time: datetime) -> str:
     if kind == "slack":
         return json.dumps({"text": escape(text, SLACK_TEXT), "mrkdwn": False})
-    return json.dumps({"type": event, "timestamp": time.isoformat(), "data": {"machine": machine, "summary": text}})
+    return json_message(event, time, {"machine": machine, "summary": text})
+
+
+def json_message(event: str, time: datetime, data: dict[str, Any]) -> str:
+    return json.dumps({"type": event, "timestamp": time.isoformat(), "data": data})
 
 
 def _summary(runs: Mapping[str, Run], notices: Sequence[Notice]) -> str:
@@ -137,23 +139,17 @@ def _commits(run: Run, symptom: Symptom) -> str | None:
     return f"{after.label} before and after" if before.digest == after.digest else commit_range(*_at_step(run, symptom))
 
 
-def _json(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> dict[str, Any]:
+def _json(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> str:
     lead = runs[notices[0].run]
     findings = [
-        cell_json(notice.symptom.cell)
+        symptom_json(notice.symptom)
+        | fields_of(notice.symptom, "change", "low", "high", "cause")
         | {
             "id": notice.finding,
             "run": notice.run,
             "machine": runs[notice.run].machine.name,
             "event": notice.event,
-            "kind": notice.symptom.kind,
-            "severity": KINDS[notice.symptom.kind],
             "figure": notice.symptom.subject or None,
-            "text": notice.symptom.text,
-            "change": notice.symptom.change,
-            "low": notice.symptom.low,
-            "high": notice.symptom.high,
-            "cause": notice.symptom.cause,
             "golden_commit": notice.symptom.golden and notice.symptom.golden.commit,
             "between": notice.symptom.between and [source.commit for source in notice.symptom.between],
         }
@@ -172,47 +168,48 @@ def _json(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> dict
         "findings": findings,
         "more": len(notices) - len(findings),
     }
-    return {"type": "watchd.run", "timestamp": (lead.finished or lead.started).isoformat(), "data": data}
+    return json_message("watchd.run", lead.finished or lead.started, data)
 
 
-def _slack(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> dict[str, Any]:
+def _slack(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> str:
     summary, several = _summary(runs, notices), len(runs) > 1
-    blocks: list[dict[str, Any]] = [{"type": "header", "text": plain(summary, SLACK_HEADER)}]
-    texts = [plain(_notice_text(runs[notice.run], notice, several), SLACK_TEXT) for notice in notices[:SLACK_LINES]]
+    texts = [plain(_notice_text(runs[notice.run], notice, several)) for notice in notices[:SLACK_LINES]]
     if len(notices) > SLACK_LINES:
-        texts.append(plain(f"and {len(notices) - SLACK_LINES} more; `watchd alerts list` has all", SLACK_TEXT))
+        texts.append(plain(f"and {len(notices) - SLACK_LINES} more; `watchd alerts list` has all"))
     shown = list(runs.values())[:SLACK_MACHINES]
     if reproduce := _commands(shown[0], notices)[0]:
         texts.append(command_text("Reproduce", phrases.printable(reproduce)))
     for run in shown:
         if accept := _commands(run, notices)[1]:
             texts.append(command_text("Accept" + f" on {run.machine.name}" * several, phrases.printable(accept)))
-    blocks += [{"type": "section", "text": text} for text in texts]
-    blocks += [_context(run, _link(site, run)) for run in shown]
-    return slack_body(summary, blocks)
+    return slack_message(summary, summary, texts, [_context(run, _link(site, run)) for run in shown])
 
 
-def slack_body(summary: str, blocks: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def slack_message(summary: str, header: str, sections: Sequence[Part], contexts: Sequence[Sequence[Part]]) -> str:
     """Mattermost shows only `text`, as Markdown with live mentions. So that repeats the blocks, indented as code."""
+    blocks = [
+        {"type": "header", "text": plain(header, SLACK_HEADER)},
+        *({"type": "section", "text": part} for part in sections),
+        *({"type": "context", "elements": parts} for parts in contexts),
+    ]
     code, links = list[str](), list[str]()
-    for part in (part for block in blocks[1:] for part in block.get("elements") or [block["text"]]):
+    for part in chain(sections, *contexts):
         if part["type"] == "plain_text":
             code.append(escape(html.unescape(part["text"]), FALLBACK_TEXT))
         else:  # users' own < is escaped
             (links if part["text"].startswith("<") else code).append(part["text"])
     title = escape(summary, SLACK_TEXT).replace("@", "@\u200b")
     text = "\n\n".join([title, textwrap.indent("\n\n".join(code), "    "), *links])
-    return {"text": text, "mrkdwn": False, "blocks": blocks}
+    return json.dumps({"text": text, "mrkdwn": False, "blocks": blocks})
 
 
-def _context(run: Run, link: str) -> dict[str, Any]:
+def _context(run: Run, link: str) -> list[Part]:
     source = run.build and run.build.source
-    facts = f"run {run.id}, profile {run.profile}" + (
-        f", at {source.label} {source.subject or ''}".rstrip() if source else ""
-    )
+    facts = f"run {run.id}, profile {run.profile}"
+    facts += f", at {source.label} {source.subject or ''}".rstrip() if source else ""
     page = escape(link.replace("|", "%7C"), SLACK_TEXT - 30)
-    shown = _marked(f"<{page}|Open the run's page>") if link.startswith("http") else plain(link, SLACK_TEXT)
-    return {"type": "context", "elements": [shown, plain(phrases.printable(facts), SLACK_TEXT)]}
+    shown = _marked(f"<{page}|Open the run's page>") if link.startswith("http") else plain(link)
+    return [shown, plain(phrases.printable(facts))]
 
 
 def _notice_text(run: Run, notice: Notice, name_machine: bool) -> str:
@@ -226,17 +223,17 @@ def _notice_text(run: Run, notice: Notice, name_machine: bool) -> str:
     return "\n".join(map(phrases.printable, lines))
 
 
-def command_text(name: str, command: str) -> dict[str, Any]:
+def command_text(name: str, command: str) -> Part:
     if "`" in command:  # Slack has no way to escape one inside code
-        return plain(f"{name}: {command}", SLACK_TEXT)
+        return plain(f"{name}: {command}")
     return _marked(f"{name}: `{escape(command, SLACK_TEXT - 20)}`")
 
 
-def plain(text: str, most: int) -> dict[str, Any]:
+def plain(text: str, most: int = SLACK_TEXT) -> Part:
     return {"type": "plain_text", "text": escape(text, most), "emoji": False}
 
 
-def _marked(text: str) -> dict[str, Any]:
+def _marked(text: str) -> Part:
     return {"type": "mrkdwn", "text": text, "verbatim": True}
 
 

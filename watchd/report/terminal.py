@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from watchd.judge.causes import SHARED, listed
+from watchd.judge.causes import listed
 from watchd.judge.findings.symptoms import FAILING, TROUBLES
 from watchd.records.builds import Scalar, spell, spell_case
 from watchd.records.results import Outputs, Result, RunReport, StudyReport
@@ -19,6 +19,7 @@ MOST_FINDINGS = 12
 MOST_DIFFERENCES = 3
 LONG_REPORT = 40
 LONGEST_DIFFERENCE = 160
+QUANTILES = ("min", "median", "p90", "p99", "max")
 
 
 def line(text: str, style: str = "") -> Text:
@@ -69,7 +70,7 @@ def run_report(report: RunReport, *, verbose: bool = False) -> list[Text]:
     run = report.run
     drift = max((result.drift for result in report.results), key=len, default=())
     footer = [f"since the golden: {', '.join(drift) if verbose else listed(drift)}"] if drift else []
-    footer += dict.fromkeys(note for study in report.studies for note in study.notes if note.startswith(SHARED))
+    footer += dict.fromkeys(note for study in report.studies if (note := study.sharing_note))
     source = f", {run.build.source.label}" if run.build else ""
     footer.append(f"run {run.id} on {run.machine.name}, profile {run.profile}{source}")
     lines += [Text(), *(line(text, "dim") for text in footer)]
@@ -110,16 +111,15 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     for result in study.results:
         marks = " ".join(f"({notes.setdefault(note, len(notes) + 1)})" for note in _notes(result))
         latency, case = result.latency, spell_case(result.cell.case)
+        time, change = phrases.time_and_change(result)
         caught = latency.detectable if latency and latency.verdict == "inconclusive" else None
         rows.append(
             (
                 "" if case == before else case,
                 (result.cell.variant or "") + (" (advisory)" if result.advisory else ""),
-                phrases.amount(latency.seconds, "s") + (" interpreted" if result.interpreted else "")
-                if latency
-                else "",
+                time,
                 word(result.status if result.status != "ok" else latency.verdict if latency else ""),
-                phrases.change(latency.change, latency.low, latency.high) if latency else "",
+                change,
                 word(result.outputs.verdict if result.outputs else ""),
                 phrases.speedup(result.reference),
                 phrases.against_reference(result),
@@ -133,7 +133,7 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     header = ("case", "variant", "time", judged, "change [95%]", "outputs", "speed-up", "against the reference", "")
     lines += table(header, rows)
     lines += [line(f"  ({number}) {note}") for note, number in notes.items()] + [
-        line(f"  note: {note}") for note in study.notes if not note.startswith(SHARED)
+        line(f"  note: {note}") for note in study.notes if note != study.sharing_note
     ]
     for summary in study.summaries:
         columns = list(dict.fromkeys(key for row in summary.rows for key in row))
@@ -172,12 +172,11 @@ def _details(study: StudyReport) -> list[Text]:
             f.name: phrases.amount(f.value, f.unit) + ("" if f.kind == "measured" else f" {f.kind}")
             for f in result.figures
         }
-        times = (spread.min, spread.median, spread.p90, spread.p99, spread.max) if spread else (None,) * 5
         rows.append(
             (
                 spell_case(result.cell.case),
                 result.cell.variant or "",
-                *(phrases.amount(time, "s") if time is not None else "" for time in times),
+                *(phrases.amount(getattr(spread, name), "s") if spread else "" for name in QUANTILES),
                 (spread.of + (", interpreted" if result.interpreted else "")) if spread else "",
                 *(figures.get(name, "") for name in names),
                 " ".join(phrases.rate(kind, rate) for kind, rate in result.rates.items()),
@@ -185,20 +184,7 @@ def _details(study: StudyReport) -> list[Text]:
                 f"{reference.cosine:.6f}" if reference and reference.cosine is not None else "",
             )
         )
-    header = (
-        "case",
-        "variant",
-        "min",
-        "median",
-        "p90",
-        "p99",
-        "max",
-        "of",
-        *map(phrases.figure_name, names),
-        "rate",
-        "mean abs error",
-        "cosine",
-    )
+    header = ("case", "variant", *QUANTILES, "of", *map(phrases.figure_name, names), "rate", "mean abs error", "cosine")
     return [Text(), *table(header, rows)]
 
 
@@ -213,21 +199,13 @@ def calibration(report: RunReport) -> list[Text]:
     lines += (
         [line("For the others, raise the budget or their threshold; `watchd doctor` names the noise.")] if weak else []
     )
-    rows = (
-        (
-            result.cell.label,
-            phrases.amount(latency.seconds, "s") + (" interpreted" if result.interpreted else ""),
-            str(latency.rounds),
-            f"{latency.noise:.2%}",
-            phrases.change(latency.change, latency.low, latency.high),
-            f"{latency.detectable:.1%}" if latency.detectable else "too few rounds",
-        )
-        for result, latency in timed
-    )
-    lines += [
-        Text(),
-        *table(("cell", "time", "rounds", "noise a round", "against itself [95%]", "smallest change caught"), rows),
-    ]
+    rows = []
+    for result, latency in timed:
+        time, change = phrases.time_and_change(result)
+        caught = f"{latency.detectable:.1%}" if latency.detectable else "too few rounds"
+        rows.append((result.cell.label, time, str(latency.rounds), f"{latency.noise:.2%}", change, caught))
+    header = ("cell", "time", "rounds", "noise a round", "against itself [95%]", "smallest change caught")
+    lines += [Text(), *table(header, rows)]
     others = [
         line(f"{result.status}: {result.cell.label}: {result.reason}")
         for result in report.results

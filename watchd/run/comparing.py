@@ -8,6 +8,7 @@ from watchd.config.project import Project
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.host.context import RunContext, borrowed_context
 from watchd.host.control import Control, now
+from watchd.judge.selection import NO_CELL
 from watchd.measure import choosing
 from watchd.records.builds import Machine, Source
 from watchd.records.evidence import Description, Trouble
@@ -16,8 +17,6 @@ from watchd.records.results import Run, RunReport, StudyReport
 from watchd.remote.dispatch import answers_to
 from watchd.remote.protocol import Describe, Described, Measure, Measured, Opened
 from watchd.report.headline import tally
-from watchd.store.database import open_store
-from watchd.store.goldens import current_goldens
 from watchd.upkeep.caches import tidy_caches
 
 
@@ -29,7 +28,7 @@ def list_studies(
         chosen = _studies(context, source, studies)
         (found,) = answers_to(context, Describe(source, chosen))
         assert isinstance(found, Described)
-        _tidy(project)
+        tidy_caches(project)
         return {study: (found.studies | found.troubles)[study] for study in chosen}
 
 
@@ -89,14 +88,6 @@ def _pair(context: RunContext, options: Options, origin: str, candidate: Source,
     except Failure as error:
         run = replace(run, state="failed", reason=str(error))
     if not reports and run.state == "finished" and (options.selection.cases or options.selection.variants):
-        raise BadInput("no cell of any study matches --case and --variant; `watchd list` shows the cells")
-    _tidy(project)
+        raise BadInput(NO_CELL)
+    tidy_caches(project)
     return RunReport(replace(run, finished=now()), tuple(reports))
-
-
-def _tidy(project: Project) -> None:
-    goldens = []
-    if project.database.exists():
-        with open_store(project) as store:
-            goldens = current_goldens(store)
-    tidy_caches(project, goldens)

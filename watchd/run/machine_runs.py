@@ -31,7 +31,6 @@ from watchd.store import alerts, runs
 from watchd.store.blobs import fetch_goldens, fetch_sources
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import current_goldens
-from watchd.store.schedules import last_measured
 
 
 class MachineRun:
@@ -47,7 +46,7 @@ class MachineRun:
         self.done = [study.study for study in runs.load_report(store, earlier).studies] if earlier else []
         self.goldens = current_goldens(store, machine)
         self.renamed = None if self.goldens else renamed(store, machine)
-        self.measured = last_measured(store, machine)
+        self.measured = runs.last_measured(store, machine)
         self.gone = {one.symptom.cell.id for one in alerts.findings(store, machine) if one.symptom.kind == "vanished"}
         # With the packages that the first try was given.
         self.source = earlier.build.source if earlier and earlier.build and self.done else None
@@ -56,18 +55,11 @@ class MachineRun:
             fetch_sources(store, [source for source in (request.source, self.source) if source])
         # It died between storing its end and leaving the queue.
         self.ended = earlier if earlier and earlier.state in ("finished", "failed") else None
-        self.run = (
-            replace(earlier, state="running", reason=None, finished=None)
-            if earlier
-            else Run(
-                name,
-                now(),
-                _as_last_seen(store, config),
-                request.options.profile,
-                request.schedule or "manual",
-                remote=not config.measures_here,
-            )
-        )
+        if earlier:
+            self.run = replace(earlier, state="running", reason=None, finished=None)
+        else:
+            seen, origin = _as_last_seen(store, config), request.schedule or "manual"
+            self.run = Run(name, now(), seen, request.options.profile, origin, remote=not config.measures_here)
 
     def measure(self, source: Source, studies: Sequence[str], control: Control, locks: Sequence[IO[bytes]]) -> None:
         """Raises nothing: one machine's trouble is no other's."""

@@ -18,6 +18,7 @@ from watchd.errors import BadInput, Failure, Stopped, StopReason
 from watchd.host import disk
 from watchd.host.context import RunContext, open_context
 from watchd.host.control import POLL, Control, machine_turn, new_id, now
+from watchd.judge.selection import NO_CELL
 from watchd.measure import choosing
 from watchd.records.alerts import WHOLE_RUN, Symptom
 from watchd.records.builds import Golden
@@ -185,9 +186,7 @@ def _measure(
     on_each(control, [(one.machine, partial(one.measure, source, studies, locks=locks)) for one in machine_runs])
     if (selection.cases or selection.variants) and not any(one.done or one.error for one in machine_runs):
         for machine_run in machine_runs:
-            machine_run.error = BadInput(
-                "no cell of any study matches --case and --variant; `watchd list` shows the cells"
-            )
+            machine_run.error = BadInput(NO_CELL)
     return request, present
 
 

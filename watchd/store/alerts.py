@@ -4,27 +4,21 @@ import secrets
 from collections.abc import Iterable
 from datetime import datetime
 
+from msgspec.json import decode
+
 from watchd.host.control import now
 from watchd.records.alerts import Delivery, Finding, Notice, Silence
+from watchd.records.builds import fields_of
 from watchd.records.results import Coverage
 from watchd.store.database import Store, among
-from watchd.store.runs import add_cell, parse
+from watchd.store.runs import add_cell
 from watchd.store.spool import Entry, to_json
 
 
 def add_findings(entry: Entry, findings: Iterable[Finding]) -> None:
     for finding in findings:
-        symptom = finding.symptom
-        entry.add(
-            "findings",
-            id=finding.id,
-            machine=finding.machine,
-            cell=add_cell(entry, symptom.cell),
-            kind=symptom.kind,
-            opened=finding.opened,
-            closed=finding.closed,
-            record=finding,
-        )
+        columns = fields_of(finding, "id", "machine", "opened", "closed") | {"kind": finding.symptom.kind}
+        entry.add("findings", **columns, cell=add_cell(entry, finding.symptom.cell), record=finding)
 
 
 def add_notices(entry: Entry, notices: Iterable[Notice], *, sent: bool) -> None:
@@ -39,25 +33,18 @@ def add_silence(entry: Entry, silence: Silence) -> None:
 
 
 def add_delivery(entry: Entry, delivery: Delivery) -> None:
-    entry.add(
-        "deliveries",
-        id=delivery.id,
-        webhook=delivery.webhook,
-        state=delivery.state,
-        created=delivery.created,
-        record=delivery,
-    )
+    entry.add("deliveries", **fields_of(delivery, "id", "webhook", "state", "created"), record=delivery)
 
 
 def findings(store: Store, machine: str | None = None, *, closed_too: bool = False) -> list[Finding]:
     query = f"SELECT record FROM findings WHERE machine IN ({among('?')}) AND (closed IS NULL OR ?) ORDER BY opened"
-    return [parse(text, Finding) for text in store.column(query, store.machines(machine), closed_too)]
+    return store.records(Finding, query, store.machines(machine), closed_too)
 
 
 def orphaned_findings(store: Store) -> list[Finding]:
     """The open ones of machines that the project no longer has."""
     query = f"SELECT record FROM findings WHERE machine NOT IN ({among('?')}) AND closed IS NULL"
-    return [parse(text, Finding) for text in store.column(query, to_json(store.project.machine_names))]
+    return store.records(Finding, query, to_json(store.project.machine_names))
 
 
 def last_coverage(store: Store, machine: str, study: str | None = None) -> dict[str, tuple[str, Coverage]]:
@@ -67,24 +54,19 @@ def last_coverage(store: Store, machine: str, study: str | None = None) -> dict[
         " SELECT max(study_runs.rowid) FROM study_runs JOIN runs ON runs.id = run"
         " WHERE machine = ? AND study = coalesce(?, study) AND json_type(record, 'coverage') = 'OBJECT' GROUP BY study)"
     )
-    return {name: (run, parse(text, Coverage)) for name, run, text in store.rows(query, machine, study)}
+    return {name: (run, decode(text, type=Coverage)) for name, run, text in store.rows(query, machine, study)}
 
 
 def unsent_notices(store: Store, run: str) -> list[Notice]:
-    return [parse(text, Notice) for text in store.column("SELECT record FROM notices WHERE run = ? AND NOT sent", run)]
+    return store.records(Notice, "SELECT record FROM notices WHERE run = ? AND NOT sent", run)
 
 
 def silences(store: Store) -> list[Silence]:
-    return sorted(
-        (parse(text, Silence) for text in store.column("SELECT record FROM silences")), key=lambda one: one.time
-    )
+    return sorted(store.records(Silence, "SELECT record FROM silences"), key=lambda one: one.time)
 
 
 def waiting_deliveries(store: Store) -> list[Delivery]:
-    return [
-        parse(text, Delivery)
-        for text in store.column("SELECT record FROM deliveries WHERE state = 'waiting' ORDER BY sequence")
-    ]
+    return store.records(Delivery, "SELECT record FROM deliveries WHERE state = 'waiting' ORDER BY sequence")
 
 
 def failed_deliveries(store: Store, since: datetime, limit: int) -> list[Delivery]:
@@ -94,12 +76,12 @@ def failed_deliveries(store: Store, since: datetime, limit: int) -> list[Deliver
         " SELECT 1 FROM deliveries WHERE state = 'delivered' AND webhook = lost.webhook AND sequence > lost.sequence"
         ")) ORDER BY sequence DESC LIMIT ?"
     )
-    return [parse(text, Delivery) for text in store.column(query, since.isoformat(), limit)]
+    return store.records(Delivery, query, since.isoformat(), limit)
 
 
 def last_delivered(store: Store) -> dict[str, Delivery]:
     query = "SELECT webhook, arg_max(record, sequence) FROM deliveries WHERE state = 'delivered' GROUP BY webhook"
-    return {webhook: parse(text, Delivery) for webhook, text in store.rows(query)}
+    return {webhook: decode(text, type=Delivery) for webhook, text in store.rows(query)}
 
 
 def lost_findings(store: Store, webhook: str) -> set[str]:

@@ -56,7 +56,7 @@ def restore(project: Project, backup: Path) -> tuple[Path | None, list[str]]:
     incoming = project.database.with_name("incoming.duckdb")
     with locked(project.state / "database.lock"):
         try:
-            machines = _take_in(backup, incoming)
+            machines = _copy_and_verify(backup, incoming)
             _refuse_if_held(project)
             aside = None
             if replaced := [path for path in (*files_of(project.database), project.state / "spool") if path.exists()]:
@@ -71,7 +71,7 @@ def restore(project: Project, backup: Path) -> tuple[Path | None, list[str]]:
     return aside, machines
 
 
-def _take_in(backup: Path, incoming: Path) -> list[str]:
+def _copy_and_verify(backup: Path, incoming: Path) -> list[str]:
     with backup.open("rb") as file:
         if file.read(12)[8:] != b"DUCK":
             raise BadInput(f"{backup} is not a DuckDB file, so it is no backup of watchd's")

@@ -2,7 +2,6 @@
 
 from watchd.records.bisections import Bisection
 from watchd.store.database import Store
-from watchd.store.runs import parse
 from watchd.store.spool import Entry
 
 
@@ -11,14 +10,11 @@ def add_bisection(entry: Entry, bisection: Bisection) -> None:
 
 
 def bisection_with_id(store: Store, name: str) -> Bisection | None:
-    return next(
-        (parse(text, Bisection) for text in store.column("SELECT record FROM bisections WHERE id = ?", name)), None
-    )
+    return next(iter(store.records(Bisection, "SELECT record FROM bisections WHERE id = ?", name)), None)
 
 
 def last_bisection(store: Store) -> Bisection | None:
-    query = "SELECT record FROM bisections ORDER BY sequence DESC LIMIT 1"
-    return next((parse(text, Bisection) for text in store.column(query)), None)
+    return next(iter(store.records(Bisection, "SELECT record FROM bisections ORDER BY sequence DESC LIMIT 1")), None)
 
 
 def announced_as_new(store: Store, run: str) -> set[str]:

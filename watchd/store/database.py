@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
+from msgspec.json import decode
 
 from watchd.config.project import Project
 from watchd.config.state import CREATED, DATABASE, copy_folder, keep_copy, recover
@@ -20,6 +21,7 @@ from watchd.store import spool
 from watchd.store.schema import migrate
 from watchd.store.spool import Entry, to_json
 
+T = TypeVar("T")
 CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -50,6 +52,9 @@ class Store:
 
     def column(self, query: str, *parameters: Any) -> list[Any]:
         return [row[0] for row in self.rows(query, *parameters)]
+
+    def records(self, kind: type[T], query: str, *parameters: Any) -> list[T]:
+        return [decode(text, type=kind) for text in self.column(query, *parameters)]
 
     def machines(self, name: str | None) -> str:
         """A parameter for `among`: this machine, or with no name, each that the store covers."""

@@ -1,11 +1,12 @@
 """Goldens. Rows are only ever added or marked as undone, so every move can be read back and reversed."""
 
-import json
 from collections.abc import Sequence
 
-from watchd.records.builds import Capture, Cell, Golden
+from msgspec.json import decode
+
+from watchd.records.builds import Capture, Golden
 from watchd.store.database import Store, among
-from watchd.store.runs import add_build, add_cell, add_machine, catalogue, parse, utc
+from watchd.store.runs import add_build, add_cell, add_machine, cell_from, rows_as_fields
 from watchd.store.spool import Entry, to_json
 
 
@@ -20,23 +21,9 @@ def add_goldens(store: Store, entry: Entry, goldens: Sequence[Golden]) -> None:
     builds = {id(golden.build): golden.build for golden in goldens}
     keys = {identity: add_build(entry, build) for identity, build in builds.items()}
     for number, golden in enumerate(goldens, last + 1):
-        entry.add(
-            "goldens",
-            id=golden.id,
-            sequence=places.get(golden.id, number),
-            machine=golden.machine.name,
-            cell=add_cell(entry, golden.cell),
-            build=keys[id(golden.build)],
-            machine_record=add_machine(entry, golden.machine),
-            capture=golden.capture,
-            time=golden.time,
-            run=golden.run,
-            who=golden.who,
-            reason=golden.reason,
-            action=golden.action,
-            batch=golden.batch,
-            undone=golden.undone,
-        )
+        row = vars(golden) | {"cell": add_cell(entry, golden.cell), "build": keys[id(golden.build)]}
+        row |= {"machine": golden.machine.name, "machine_record": add_machine(entry, golden.machine)}
+        entry.add("goldens", sequence=places.get(golden.id, number), **row)
 
 
 def current_goldens(store: Store, machine: str | None = None) -> list[Golden]:
@@ -55,22 +42,11 @@ def departed_machines(store: Store) -> list[str]:
 
 
 def _load(store: Store, table: str, machine: str | None) -> list[Golden]:
-    rows = store.rows(
-        "SELECT g.id, study, params, variant, build, machine_record, capture, "
-        "time, run, who, reason, action, batch, undone "
-        f"FROM {table} g JOIN cells ON cells.id = cell WHERE machine IN ({among('?')}) ORDER BY sequence",
-        store.machines(machine),
+    query = (
+        "SELECT g.* EXCLUDE (sequence) REPLACE ([study, params::VARCHAR, variant] AS cell) "
+        f"FROM {table} g JOIN cells ON cells.id = g.cell WHERE machine IN ({among('?')}) ORDER BY sequence"
     )
-    known = catalogue(store, (row[4] for row in rows))
-    return [
-        Golden(
-            name,
-            Cell(study, json.loads(case), variant),
-            known.builds[build],
-            known.machines[record],
-            parse(capture, Capture),
-            utc(time),
-            *rest,
-        )
-        for name, study, case, variant, build, record, capture, time, *rest in rows
-    ]
+    rows = rows_as_fields(store, query, store.machines(machine))
+    for row in rows:
+        row.update(cell=cell_from(*row["cell"]), capture=decode(row["capture"], type=Capture))
+    return [Golden(**row) for row in rows]

@@ -1,16 +1,16 @@
 """Bulk reads for the site. A year of results is too many for records, so they come out as columns."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
+
+from msgspec.json import decode
 
 from watchd.records.alerts import Notice
 from watchd.records.bisections import Bisection
-from watchd.records.builds import Cell
 from watchd.records.results import StudyReport
 from watchd.records.site import Ledger, RunDetails
 from watchd.store.database import Store, among, numbered
 from watchd.store.goldens import golden_history
-from watchd.store.runs import find_runs, parse, results_of
+from watchd.store.runs import cell_from, find_runs, results_of
 from watchd.store.spool import to_json
 
 MOST_PAIRS = 48  # of a round's trials; a longer round is thinned evenly
@@ -41,7 +41,7 @@ def load_ledger(store: Store, words: Sequence[str]) -> Ledger:
     )
     ids = ([run.id for run in runs], [row[0] for row in named], [golden.id for golden in goldens])
     columns = store.connection.execute(query, [to_json(listed) for listed in ids]).fetchnumpy()
-    cells = [Cell(study, json.loads(case or "null"), variant) for _, study, case, variant in named]
+    cells = [cell_from(*row[1:]) for row in named]
     return Ledger(runs, cells, goldens, dict(columns))
 
 
@@ -55,7 +55,7 @@ def load_run_details(
         found[run].results.append(result)
     for run, text in store.rows("SELECT run, record FROM study_runs WHERE run BETWEEN ? AND ? ORDER BY study", *span):
         if run in found:
-            found[run].studies.append(parse(text, StudyReport))
+            found[run].studies.append(decode(text, type=StudyReport))
     query = "SELECT run, reason, list(cell) FROM results WHERE run BETWEEN ? AND ? AND reason <> '' GROUP BY ALL"
     for run, reason, cells in store.rows(query, *span):
         if run in found:
@@ -91,7 +91,7 @@ def latest_studies(store: Store) -> dict[tuple[str, str], StudyReport]:
         "SELECT machine, study, arg_max(record, sequence) FROM study_runs JOIN runs ON runs.id = run "
         "WHERE NOT side GROUP BY ALL"
     )
-    return {(machine, study): parse(text, StudyReport) for machine, study, text in rows}
+    return {(machine, study): decode(text, type=StudyReport) for machine, study, text in rows}
 
 
 def first_runs(store: Store) -> dict[str, str]:
@@ -109,7 +109,7 @@ def recent_bisections(store: Store) -> list[Bisection]:
         "SELECT record FROM (SELECT record, (record ->> 'time')::TIMESTAMP AS time FROM bisections) "
         "WHERE time >= (SELECT min(opened) FROM findings WHERE closed IS NULL) ORDER BY time DESC"
     )
-    return [parse(text, Bisection) for text in store.column(query)]
+    return store.records(Bisection, query)
 
 
 def recent_notices(store: Store, runs: int) -> list[Notice]:
@@ -119,4 +119,4 @@ def recent_notices(store: Store, runs: int) -> list[Notice]:
         " SELECT id AS run, sequence FROM runs WHERE id IN (SELECT run FROM notices) ORDER BY sequence DESC LIMIT ?"
         ") USING (run) ORDER BY sequence DESC, id"
     )
-    return [parse(text, Notice) for text in store.column(query, runs)]
+    return store.records(Notice, query, runs)

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from watchd.files import children
 from watchd.records.builds import Source
 from watchd.store.database import Store, among
-from watchd.store.runs import parse
 from watchd.store.spool import to_json
 
 
@@ -28,7 +27,7 @@ def needed_sources(store: Store, expired: Sequence[str]) -> list[Source]:
         "SELECT source FROM builds WHERE key IN (SELECT build FROM goldens "
         f"UNION SELECT build FROM runs WHERE NOT pruned AND id NOT IN ({among('?')}))"
     )
-    return [parse(text, Source) for text in store.column(query, to_json(expired))]
+    return store.records(Source, query, to_json(expired))
 
 
 def drop_expired(store: Store, expired: Sequence[str], source_blobs: Collection[str]) -> None:

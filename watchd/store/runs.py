@@ -1,25 +1,19 @@
 """Runs, their results and their raw trials."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
+from msgspec.json import decode
 
 from watchd.errors import BadInput, unknown
-from watchd.records.builds import Build, Cell, Environment, Machine, Source, digest_of
+from watchd.records.builds import Build, Cell, Environment, Machine, Source, digest_of, fields_of
 from watchd.records.evidence import Side
 from watchd.records.results import Result, Run, RunReport, StudyReport
 from watchd.store.database import Store, among
 from watchd.store.spool import Entry, to_json
-
-T = TypeVar("T")
-
-
-def parse(text: str, kind: type[T]) -> T:
-    return msgspec.json.decode(text, type=kind)
 
 
 def utc(time: datetime) -> datetime:
@@ -38,16 +32,8 @@ def add_build(entry: Entry, build: Build) -> str:
     environment = asdict(build.environment)
     key, environment_id = digest_of(build.id, asdict(build.source))[:16], digest_of(environment)[:16]
     entry.add("environments", id=environment_id, **environment)
-    source = build.source
-    entry.add(
-        "builds",
-        key=key,
-        id=build.id,
-        environment=environment_id,
-        commit_hash=source.commit,
-        dirty=source.dirty,
-        source=source,
-    )
+    origin = {"source": build.source, "commit_hash": build.source.commit, "dirty": build.source.dirty}
+    entry.add("builds", key=key, id=build.id, environment=environment_id, **origin)
     return key
 
 
@@ -56,23 +42,13 @@ def add_cell(entry: Entry, cell: Cell) -> str:
     return cell.id
 
 
+def cell_from(study: str, params: str | None, variant: str | None) -> Cell:
+    return Cell(study, json.loads(params or "null"), variant)
+
+
 def add_run(entry: Entry, run: Run) -> None:
-    entry.add(
-        "runs",
-        id=run.id,
-        started=run.started,
-        finished=run.finished,
-        machine=run.machine.name,
-        machine_record=add_machine(entry, run.machine),
-        build=run.build and add_build(entry, run.build),
-        profile=run.profile,
-        origin=run.origin,
-        state=run.state,
-        reason=run.reason,
-        side=run.side,
-        pruned=run.pruned,
-        remote=run.remote,
-    )
+    build, machine = run.build and add_build(entry, run.build), add_machine(entry, run.machine)
+    entry.add("runs", **vars(run) | {"machine": run.machine.name, "machine_record": machine, "build": build})
 
 
 def add_study(entry: Entry, run: str, report: StudyReport) -> None:
@@ -85,8 +61,7 @@ def add_study(entry: Entry, run: str, report: StudyReport) -> None:
             run=run,
             cell=add_cell(entry, result.cell),
             position=position,
-            status=result.status,
-            reason=result.reason,
+            **fields_of(result, "status", "reason", "golden", "interpreted", "advisory", "vanished"),
             latency=latency and latency.verdict,
             **timing,
             outputs=outputs and outputs.verdict,
@@ -94,30 +69,15 @@ def add_study(entry: Entry, run: str, report: StudyReport) -> None:
             speedup=result.reference and result.reference.speedup,
             speed=result.reference and result.reference.speed,
             bit_equal=result.reference and result.reference.bit_equal,
-            golden=result.golden,
             record=result,
-            interpreted=result.interpreted,
-            advisory=result.advisory,
-            vanished=result.vanished,
             artefacts=len(result.artefacts),
             figures=_worst_figure(result),
         )
     for cell, rounds in report.rounds.items():
-        for index, played in enumerate(rounds):
-            entry.add(
-                "rounds",
-                run=run,
-                cell=cell,
-                round=index,
-                calls=played.calls,
-                placements=played.placements,
-                confirms=played.confirms,
-                discarded=played.discarded,
-                device=played.device,
-                reference=played.reference,
-                **_side("candidate", played.candidate),
-                **_side("golden", played.golden),
-            )
+        for index, one in enumerate(rounds):
+            plain = fields_of(one, "calls", "placements", "confirms", "discarded", "device", "reference")
+            sides = _side("candidate", one.candidate) | _side("golden", one.golden)
+            entry.add("rounds", run=run, cell=cell, round=index, **plain, **sides)
 
 
 def _worst_figure(result: Result) -> str | None:
@@ -134,57 +94,34 @@ def _side(name: str, side: Side | None) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
-class Catalogue:
-    """The builds and machine records that some rows name."""
-
-    builds: dict[str, Build]
-    machines: dict[str, Machine]
-
-
-def catalogue(store: Store, builds: Iterable[str | None]) -> Catalogue:
-    rows = store.rows(
-        "SELECT b.key, b.id, b.source, e.python, e.packages, e.compiler "
-        "FROM builds b JOIN environments e ON e.id = b.environment "
-        f"WHERE b.key IN ({among('?')})",
-        to_json(list(set(builds) - {None})),
-    )
-    return Catalogue(
-        {
-            key: Build(name, parse(source, Source), Environment(python, json.loads(packages), json.loads(compiler)))
-            for key, name, source, python, packages, compiler in rows
-        },
-        {
-            key: Machine(name, json.loads(hardware), json.loads(system))
-            for key, name, hardware, system in store.rows("SELECT id, name, hardware, system FROM machines")
-        },
-    )
+def rows_as_fields(store: Store, query: str, *parameters: Any) -> list[dict[str, Any]]:
+    """Rows of runs or goldens, with a Build and a Machine in place of their keys, and with times in UTC."""
+    found = store.connection.execute(query, parameters)
+    names = [column[0] for column in found.description]
+    if not (rows := [dict(zip(names, row, strict=True)) for row in found.fetchall()]):
+        return []
+    builds = {
+        key: Build(name, decode(source, type=Source), Environment(python, json.loads(packages), json.loads(compiler)))
+        for key, name, source, python, packages, compiler in store.rows(
+            "SELECT key, builds.id, source, python, packages, compiler "
+            f"FROM builds JOIN environments ON environments.id = environment WHERE key IN ({among('?')})",
+            to_json(list({row["build"] for row in rows})),
+        )
+    }
+    machines = {
+        key: Machine(name, json.loads(hardware), json.loads(system))
+        for key, name, hardware, system in store.rows("SELECT id, name, hardware, system FROM machines")
+    }
+    for row in rows:
+        row |= {name: utc(value) for name, value in row.items() if isinstance(value, datetime)}
+        row |= {"build": builds.get(row["build"]), "machine": machines[row.pop("machine_record")]}
+    return rows
 
 
 def find_runs(store: Store, where: str = "true", *parameters: Any, limit: int | None = None) -> list[Run]:
     """Newest first."""
-    rows = store.rows(
-        "SELECT id, started, machine_record, profile, origin, state, reason, finished, build, side, pruned, remote "
-        f"FROM runs WHERE {where} ORDER BY sequence DESC LIMIT ?",
-        *parameters,
-        limit,
-    )
-    known = catalogue(store, (row[8] for row in rows)) if rows else Catalogue({}, {})
-    return [
-        Run(
-            name,
-            utc(started),
-            known.machines[machine],
-            profile,
-            origin,
-            state,
-            reason,
-            finished and utc(finished),
-            known.builds.get(build),
-            *marks,
-        )
-        for name, started, machine, profile, origin, state, reason, finished, build, *marks in rows
-    ]
+    query = f"SELECT * EXCLUDE (sequence) FROM runs WHERE {where} ORDER BY sequence DESC LIMIT ?"
+    return [Run(**row) for row in rows_as_fields(store, query, *parameters, limit)]
 
 
 def run_with_id(store: Store, name: str) -> Run | None:
@@ -237,20 +174,29 @@ def last_main_run(store: Store, machine: str, study: str | None) -> Run | None:
     return next(iter(find_runs(store, where, machine, study, limit=1)), None)
 
 
+def last_measured(store: Store, machine: str) -> dict[str, int]:
+    """By study: the place of its last run among all runs."""
+    query = (
+        "SELECT study, max(sequence) FROM study_runs JOIN runs ON runs.id = study_runs.run"
+        " WHERE machine = ? AND NOT side GROUP BY study"
+    )
+    return dict(store.rows(query, machine))
+
+
+def last_ended(store: Store, machine: str, schedule: str) -> str | None:
+    """The id of a schedule's last run that is no longer under way."""
+    query = "SELECT id FROM runs WHERE machine = ? AND origin = ? AND state <> 'running' ORDER BY sequence DESC LIMIT 1"
+    return next(iter(store.column(query, machine, schedule)), None)
+
+
 def measured_studies(store: Store) -> list[str]:
     return store.column("SELECT DISTINCT study FROM study_runs")
 
 
 def load_report(store: Store, run: Run) -> RunReport:
     """With no raw trials."""
-    results = [
-        parse(text, Result)
-        for text in store.column("SELECT record FROM results WHERE run = ? ORDER BY position", run.id)
-    ]
-    studies = [
-        parse(text, StudyReport)
-        for text in store.column("SELECT record FROM study_runs WHERE run = ? ORDER BY study", run.id)
-    ]
+    results = store.records(Result, "SELECT record FROM results WHERE run = ? ORDER BY position", run.id)
+    studies = store.records(StudyReport, "SELECT record FROM study_runs WHERE run = ? ORDER BY study", run.id)
     accepted = store.column("SELECT cell FROM goldens WHERE run = ? AND action IN ('new', 'ratchet')", run.id)
     whole = (replace(study, results=tuple(r for r in results if r.cell.study == study.study)) for study in studies)
     return RunReport(run, tuple(whole), tuple(accepted))
@@ -259,9 +205,7 @@ def load_report(store: Store, run: Run) -> RunReport:
 def results_of(store: Store, cells: Mapping[str, Collection[str]]) -> list[tuple[str, Result]]:
     """Takes cells' ids by run. Asked run by run, DuckDB skips the records of all the others."""
     query = f"SELECT record FROM results WHERE run = ? AND cell IN ({among('?')}) ORDER BY position"
-    return [
-        (run, parse(text, Result)) for run, own in cells.items() for text in store.column(query, run, to_json([*own]))
-    ]
+    return [(run, one) for run, own in cells.items() for one in store.records(Result, query, run, to_json([*own]))]
 
 
 def latest_results(store: Store, machine: str) -> list[tuple[str, Result]]:

@@ -1,12 +1,10 @@
 """Series: the imported ones, and the times of cells."""
 
-import json
 from collections.abc import Collection, Iterable, Mapping
 
-from watchd.records.builds import Cell
 from watchd.records.history import Series
 from watchd.store.database import Store, among
-from watchd.store.runs import utc
+from watchd.store.runs import cell_from, utc
 from watchd.store.spool import Entry, to_json
 
 
@@ -36,17 +34,8 @@ def measured_series(store: Store, cells: Collection[str] | None = None) -> list[
         *([] if cells is None else [to_json(list(cells))]),
     )
     found = [
-        Series(
-            cell,
-            Cell(study, case and json.loads(case), variant).label,
-            machine,
-            "s",
-            "lower",
-            tuple(map(utc, times)),
-            tuple(seconds),
-            tuple(commits),
-        )
-        for cell, study, case, variant, machine, times, seconds, commits in rows
+        Series(key, cell_from(*cell).label, machine, "s", "lower", tuple(map(utc, times)), (*seconds,), (*commits,))
+        for key, *cell, machine, times, seconds, commits in rows
     ]
     return sorted(found, key=lambda series: (series.name, series.machine or ""))
 

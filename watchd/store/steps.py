@@ -1,6 +1,5 @@
 """The steps that were last found in each series, and the columns in which a cell's are looked for."""
 
-import json
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from watchd.records.builds import Cell, digest_of
 from watchd.records.history import SeriesSteps, Step
 from watchd.records.results import Run
 from watchd.store.database import Store, among, numbered
-from watchd.store.runs import find_runs, parse
+from watchd.store.runs import cell_from, find_runs
 from watchd.store.spool import Entry, to_json
 
 # Numbers only: as Python objects, a year of 2,000 cells would take longer to fetch than to judge.
@@ -39,13 +38,12 @@ def known_steps(store: Store) -> dict[tuple[str | None, str], tuple[Step, ...]]:
 
 def steps_on(store: Store, machine: str) -> dict[str, SeriesSteps]:
     """By series id. Chosen in SQL, since each machine's run asks, and a fleet has many."""
-    texts = store.column("SELECT record FROM steps WHERE (record ->> 'machine') = ?", machine)
-    return {found.series: found for found in (parse(text, SeriesSteps) for text in texts)}
+    stored = store.records(SeriesSteps, "SELECT record FROM steps WHERE (record ->> 'machine') = ?", machine)
+    return {found.series: found for found in stored}
 
 
 def stored_steps(store: Store) -> dict[tuple[str | None, str], SeriesSteps]:
-    records = (parse(text, SeriesSteps) for text in store.column("SELECT record FROM steps"))
-    return {(found.machine, found.series): found for found in records}
+    return {(found.machine, found.series): found for found in store.records(SeriesSteps, "SELECT record FROM steps")}
 
 
 def add_steps(entry: Entry, found: Iterable[SeriesSteps]) -> None:
@@ -73,7 +71,7 @@ def timed_cells(store: Store, runs: Sequence[str]) -> list[tuple[Cell, float, bo
         to_json(runs),
         to_json(runs),
     )
-    return [(Cell(study, json.loads(case), name), least, advisory) for study, case, name, least, advisory in rows]
+    return [(cell_from(*cell), least, advisory) for *cell, least, advisory in rows]
 
 
 def tracks(store: Store, runs: Sequence[Run], cells: Sequence[Cell]) -> list[Track]:

@@ -65,14 +65,17 @@ def change(centre: float | None, low: float | None, high: float | None) -> str:
     return percent(centre) + ("" if low is None or high is None else f" [{percent(low)}, {percent(high)}]")
 
 
+def time_and_change(result: Result) -> tuple[str, str]:
+    if (found := result.latency) is None:
+        return "", ""
+    return amount(found.seconds, "s") + " interpreted" * result.interpreted, change(found.change, found.low, found.high)
+
+
 def speedup(reference: Reference | None) -> str:
     if reference is None or reference.speedup is None:
         return ""
-    bounds = (
-        ""
-        if reference.low is None or reference.high is None
-        else f" [{number(reference.low)}, {number(reference.high)}]"
-    )
+    low, high = reference.low, reference.high
+    bounds = "" if low is None or high is None else f" [{number(low)}, {number(high)}]"
     return f"{number(reference.speedup)}×{bounds}"
 
 

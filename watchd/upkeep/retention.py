@@ -35,7 +35,7 @@ def prune(project: Project, control: Control, days: float | None, dry_run: bool)
             if dry_run:
                 return Pruned(len(expired), before, before)
             # Caches first: on a full disk, the database needs room even to delete.
-            tidy_caches(project, current_goldens(store), spare_builds=0)
+            tidy_caches(project, current_goldens(store), spare=0)
             _drop(store, expired, cutoff)
             republish(store, afresh=True)
         _compact(project)

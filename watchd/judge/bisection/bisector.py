@@ -25,16 +25,16 @@ class Bisector:
     compare: Callable[[str, str, Sequence[Cell], int | None, float], Comparison]
     search: Search | None = None
 
-    def run(self, order: BisectRequest) -> Bisection:
+    def run(self, asked: BisectRequest) -> Bisection:
         good, bad = self.record.good, self.record.bad
         if self.build(good) == self.build(bad):
             return replace(self.record, outcome="same", reason="the two commits have the same source")
-        ends = self.compare(good, bad, order.cells, None if set(order.kinds) & set(TIMED) else 0, 0.0)
-        wholes = self._differences(ends, order.kinds)
+        ends = self.compare(good, bad, asked.cells, None if set(asked.kinds) & set(TIMED) else 0, 0.0)
+        wholes = self._differences(ends, asked.kinds)
         if not any(whole.state == "bad" for whole in wholes.values()):
             outcome, reason = _without_search(ends, list(wholes.values()))
             return replace(self.record, outcome=outcome, reason=reason)
-        left = [target for target in targets_in(ends.results, order.kinds) if wholes[repr(target)].state == "bad"]
+        left = [target for target in targets_in(ends.results, asked.kinds) if wholes[repr(target)].state == "bad"]
         for _ in range(MOST_SEARCHES):
             if not left:
                 break

@@ -8,21 +8,21 @@ from itertools import accumulate, pairwise
 from watchd.judge.bisection.effects import SURE, Effect
 from watchd.judge.bisection.history import Line
 
-FEWEST_ROUNDS, MOST_ROUNDS = 2, 12  # of a commit's first look
-LOOKS = 3
+FEWEST_ROUNDS, MOST_ROUNDS = 2, 12  # of a commit's first probe
+PROBES = 3
 PRIOR_ROUNDS = 4  # what the noise at the ends counts for, beside a commit's own
 # Inside a stretch whose first and last commits are broken, so many are tried before all are taken to be.
 MOST_BROKEN = 16
 AHEAD = 3
 
 
-def is_bad(look: Callable[[int], Effect], whole: Effect) -> bool | None:
-    """Whether a commit has more than half of the `whole` change; None if it is broken. `look` takes so many rounds."""
+def is_bad(probe: Callable[[int], Effect], whole: Effect) -> bool | None:
+    """Whether a commit has more than half of the `whole` change; None if it is broken. `probe` takes so many rounds."""
     half = whole.size / 2
     rounds = max(FEWEST_ROUNDS, min(MOST_ROUNDS, math.ceil(1.5 * (SURE * whole.noise / half) ** 2)))
     seen = Effect("unsure")
-    for _ in range(LOOKS):
-        more = look(rounds)
+    for _ in range(PROBES):
+        more = probe(rounds)
         if more.state == "broken":
             return None
         if more.exact is not None:

@@ -1,4 +1,4 @@
-"""The search for one target. Quick looks find a step, a verdict confirms it, and the rest is sought on either side."""
+"""The search for one target. Quick probes find a step, a verdict confirms it, and the rest is sought on either side."""
 
 import math
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Search:
     skipped: dict[str, str] = field(default_factory=dict)
     threshold: float = 0.0
     searches: int = 0  # beside the first step
-    direct: bool = True  # while nothing has cast doubt on the quick looks
+    direct: bool = True  # while nothing has cast doubt on the quick probes
     verdicts: dict[tuple[str, str], Effect] = field(default_factory=dict)
     sides: dict[tuple[str, str, float], bool | None] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)  # by build
@@ -68,7 +68,7 @@ class Search:
         return self.verdicts[key]
 
     def _is_bad(self, base: str, commit: str, whole: Effect) -> bool | None:
-        def look(rounds: int) -> Effect:
+        def probe(rounds: int) -> Effect:
             effect = self.pair(base, commit, rounds, 0.0)
             if effect.state == "broken":
                 self.faults[key[1]] = effect.text
@@ -80,7 +80,7 @@ class Search:
         if key[0] == key[1] or self.verdicts.get(key[:2]) is whole:
             return key[0] != key[1]
         if key not in self.sides:
-            self.sides[key] = is_bad(look, whole)
+            self.sides[key] = is_bad(probe, whole)
         if self.sides[key] is None:
             self.skipped[commit] = self.faults.get(key[1], "all its rounds were discarded")
         return self.sides[key]
@@ -165,7 +165,7 @@ class Search:
         found = self._locate(middle, step) if step.state == "bad" else []
         if found and self._accounts(step.size, step.error, whole):
             return found
-        # Either a quick look erred, or there is more than one step.
+        # Either a quick probe erred, or there is more than one step.
         self._widen(line)
         early, late = (self._verdict(side[0].commit, side[-1].commit) for side in (before, after))
         if self.searches and not found and early.state == late.state == "bad":

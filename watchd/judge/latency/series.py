@@ -23,43 +23,43 @@ class Observation:
 Series = dict[str, list[Observation]]
 
 
-def observe(played: Round) -> dict[str, Observation]:
-    if played.discarded:
+def observe(round_: Round) -> dict[str, Observation]:
+    if round_.discarded:
         return {}
-    ours, theirs = played.candidate, played.golden
+    ours, theirs = round_.candidate, round_.golden
     values = {"median": median(ours.trials), "mean": fmean(ours.trials), **ours.figures}
     if theirs is None:
         return {name: Observation(None, value) for name, value in values.items()}
     golden = {"median": median(theirs.trials), "mean": fmean(theirs.trials), **theirs.figures}
     if theirs.most_memory and (values.get("peak_memory") or 0) > theirs.most_memory:
         golden.setdefault("peak_memory", theirs.most_memory)  # so a rise is understated, and not missed
-    seen = {name: Observation(golden.get(name), value, name in played.confirms) for name, value in values.items()}
+    seen = {name: Observation(golden.get(name), value, name in round_.confirms) for name, value in values.items()}
     seen["median"] = Observation(
-        golden["median"], values["median"], "median" in played.confirms, *_ratio(played, theirs)
+        golden["median"], values["median"], "median" in round_.confirms, *_ratio(round_, theirs)
     )
     return seen
 
 
 def series_of(rounds: Sequence[Round]) -> Series:
     series: Series = {}
-    for played in rounds:
-        extend(series, played)
+    for round_ in rounds:
+        extend(series, round_)
     return series
 
 
-def extend(series: Series, played: Round) -> None:
-    for name, observation in observe(played).items():
+def extend(series: Series, round_: Round) -> None:
+    for name, observation in observe(round_).items():
         series.setdefault(name, []).append(observation)
 
 
-def _ratio(played: Round, golden: Side) -> tuple[float, float | None]:
+def _ratio(round_: Round, golden: Side) -> tuple[float, float | None]:
     """A round's log ratio and its standard error, from neighbouring trials of the two sides."""
-    pairs = zip(golden.trials, played.candidate.trials, strict=True)
+    pairs = zip(golden.trials, round_.candidate.trials, strict=True)
     logs = [math.log(max(ours, TICK) / max(theirs, TICK)) for theirs, ours in pairs]
-    if not played.device or len(logs) % 2:  # interruptions spoil single trials, and at times most blocks
+    if not round_.device or len(logs) % 2:  # interruptions spoil single trials, and at times most blocks
         return median(logs), median_error(logs) if len(logs) >= 8 else None
     # A device's trials are steady, and its placements are not: each of those counts once.
     blocks = [(first + second) / 2 for first, second in zip(logs[::2], logs[1::2], strict=True)]
-    each = len(blocks) // played.placements
-    parts = blocks if played.placements == 1 else [midmean(blocks[i : i + each]) for i in range(0, len(blocks), each)]
+    each = len(blocks) // round_.placements
+    parts = blocks if round_.placements == 1 else [midmean(blocks[i : i + each]) for i in range(0, len(blocks), each)]
     return midmean(parts), midmean_error(parts) if len(parts) >= 4 else None

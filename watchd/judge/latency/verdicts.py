@@ -23,6 +23,7 @@ from watchd.judge.latency.stats import estimate
 from watchd.records.evidence import FigureSpec, Round, Rules
 from watchd.records.results import Figure, Latency, Spread
 
+Direction = Literal["slower", "faster", "same", "inconclusive"]
 NEW_ROUNDS = 5
 # Before `same`, a cell gets up to so many rounds to rule out a rise of its mean by so many thresholds.
 MEAN_ROUNDS, MEAN_SLACK = 20, 5
@@ -135,7 +136,7 @@ def _rises(mean: Decision, standard: Standard) -> bool:
 
 def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -> Latency:
     seen = series.get("median", [])
-    discarded = [played.discarded for played in rounds if played.discarded]
+    discarded = [round_.discarded for round_ in rounds if round_.discarded]
     why = f"{len(discarded)} of {len(rounds)} rounds were discarded: {discarded[-1]}" if discarded else None
     threshold = standard.spec("median").threshold or standard.threshold
     latency = Latency(
@@ -147,11 +148,7 @@ def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -
     chosen, verdict = main, _direction(main.decision)
     if verdict != "slower" and _direction(mean.decision) == "slower":
         chosen, verdict = main if _leans_slower(main.decision) else mean, "slower"
-    elif (
-        verdict in ("same", "faster")
-        and mean.decision.state in ("leaning", "suspect")
-        and _rises(mean.decision, standard)
-    ):
+    elif verdict in ("same", "faster") and _leans_slower(mean.decision) and _rises(mean.decision, standard):
         chosen, verdict = mean, "inconclusive"
     latency = replace(latency, mean=mean.changes())
     change, low, high = chosen.changes()
@@ -172,7 +169,7 @@ def _leans_slower(decision: Decision) -> bool:
     return decision.state in ("leaning", "suspect") and decision.estimate is not None and decision.estimate.centre > 0
 
 
-def _direction(decision: Decision) -> Literal["slower", "faster", "same", "inconclusive"]:
+def _direction(decision: Decision) -> Direction:
     if decision.state == "moved" and decision.estimate:
         return "slower" if decision.estimate.centre > 0 else "faster"
     return "same" if decision.state == "same" else "inconclusive"
@@ -183,15 +180,15 @@ def judge_figures(series: Series, standard: Standard) -> list[Figure]:
     for name, seen in series.items():
         if name in ("median", "mean"):
             continue
-        reading = read(name, series, standard)
-        figure = _figure(name, standard.spec(name), _middle(seen), reading.golden, _direction(reading.decision))
+        decided = read(name, series, standard)
+        figure = _figure(name, standard.spec(name), _middle(seen), decided.golden, _direction(decided.decision))
         goldens = [one.golden for one in seen if one.golden is not None]
         lost = sum(one.candidate is None for one in seen)
         if len(goldens) == len(seen) and lost >= 2:
             figure = _figure(name, standard.spec(name), None, median(goldens), "same")
         elif figure.verdict not in ("new", "unjudged"):
-            change, low, high = reading.changes()
-            leaning = reading.decision.state in ("leaning", "suspect")
+            change, low, high = decided.changes()
+            leaning = decided.decision.state in ("leaning", "suspect")
             figure = replace(figure, change=change, low=low, high=high, leaning=leaning)
         figures.append(figure)
     return figures
@@ -213,13 +210,7 @@ def judge_counts(
     return figures
 
 
-def _figure(
-    name: str,
-    spec: FigureSpec,
-    value: float | None,
-    golden: float | None,
-    way: Literal["slower", "faster", "same", "inconclusive"],
-) -> Figure:
+def _figure(name: str, spec: FigureSpec, value: float | None, golden: float | None, way: Direction) -> Figure:
     figure = Figure(name, spec.unit, spec.kind, value, golden, threshold=spec.threshold)
     if spec.better is None:
         return replace(figure, verdict="unjudged", threshold=None)
@@ -235,7 +226,7 @@ def _figure(
 
 def speedup(rounds: Sequence[Round]) -> tuple[float | None, float | None, float | None]:
     """The reference's time over the variant's, from the rounds in which both took turns in one process."""
-    usable = [(played.reference, median(played.candidate.trials)) for played in rounds if not played.discarded]
+    usable = [(round_.reference, median(round_.candidate.trials)) for round_ in rounds if not round_.discarded]
     logs = [math.log(reference / max(ours, TICK)) for reference, ours in usable if reference]
     if len(logs) < 2:
         return (math.exp(logs[0]) if logs else None), None, None
@@ -245,13 +236,13 @@ def speedup(rounds: Sequence[Round]) -> tuple[float | None, float | None, float 
 
 
 def spread(rounds: Sequence[Round]) -> Spread | None:
-    kept = [played for played in rounds if not played.discarded]
-    singles = [time for played in kept for time in played.candidate.singles]
-    times = singles or [time for played in kept for time in played.candidate.trials]
+    kept = [round_ for round_ in rounds if not round_.discarded]
+    singles = [time for round_ in kept for time in round_.candidate.singles]
+    times = singles or [time for round_ in kept for time in round_.candidate.trials]
     if not times:
         return None
     low, middle, p90, p99, high = map(float, np.quantile(times, [0, 0.5, 0.9, 0.99, 1]))
-    single = bool(singles) or all(played.calls == 1 for played in kept)
+    single = bool(singles) or all(round_.calls == 1 for round_ in kept)
     return Spread(middle, p90, p99, low, high, "calls" if single else "batches", len(times))
 
 

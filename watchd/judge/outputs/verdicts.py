@@ -148,11 +148,7 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
         which = f" ({listed(check.overwritten)})" if check.overwritten else ""
         return _verdict("wrong", f"it changed its inputs{which}; if it should, declare mutates=True")
     first, rules = check.capture.output, check.rules
-    samples = list(
-        {
-            (sample.output and sample.output.digest, sample.inputs): sample for sample in (*check.samples, *later)
-        }.values()
-    )
+    samples = {(one.output and one.output.digest, one.inputs): one for one in (*check.samples, *later)}.values()
     comparable = [sample for sample in samples if sample.inputs == check.capture.inputs]
     for number, sample in enumerate(comparable):
         when = " in a later call" if number else ""
@@ -204,12 +200,8 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
         return _failures(compare(expected.output, actual.output, read, check.rules))
 
     exact = stored.output == ours.output
-    if (
-        not check.rules.deterministic
-        and today
-        and stored.output
-        and any(read(a.digest, 0, 0) is None for a in stored.output.arrays)
-    ):
+    arrays = stored.output.arrays if stored.output else ()
+    if not check.rules.deterministic and today and any(read(array.digest, 0, 0) is None for array in arrays):
         stored = today  # a digest can't be held to a tolerance
     found = departures(stored, ours)
     if not found and stored.inputs == ours.inputs:
