@@ -85,7 +85,7 @@ def from_crossed_bits(alone: Factor, like_golden: bool, like_candidate: bool) ->
     return "code", f"both count: {_ALONE[alone]} gives yet other bits"
 
 
-def crossing_threshold(whole: Latency) -> float:
+def attribution_threshold(whole: Latency) -> float:
     """`same` rules out twice its threshold, so this one tells whether a factor has half of the whole change."""
     return max(whole.threshold / 2, (whole.change or 0) / 4)
 
@@ -97,7 +97,7 @@ def from_crossed_time(alone: Factor, whole: Latency, crossed: Latency) -> tuple[
         return None, f"{_ALONE[alone]} got too few rounds to tell the cause"
     half = (1 + (whole.change or 0)) ** 0.5 - 1
     seen = f"{_ALONE[alone]} is {change:+.1%} [{low:+.1%}, {high:+.1%}]"
-    both = low > crossing_threshold(whole) and high < (whole.low or 0) - crossing_threshold(whole)
+    both = low > attribution_threshold(whole) and high < (whole.low or 0) - attribution_threshold(whole)
     if both or low > half or high < half:
         return alone if change > half else _OTHER[alone], f"both count: {seen}" if both else seen
     return None, f"{seen}, which leaves the cause open"

@@ -134,7 +134,7 @@ def _cross(
             result = blame_outputs(result, cause, f"{upgrades}; {why}")
         slower = result.latency and result.latency.verdict == "slower"
         if result.latency and slower and check.call_cost and not incomparable(check.capture, seen.rerun.capture):
-            threshold = causes.crossing_threshold(result.latency)
+            threshold = causes.attribution_threshold(result.latency)
             standard = replace(state.standards[result.cell.id], threshold=threshold, family=1)
             timed_cells.append(TimedCell(result.cell, (check, seen.rerun), golden, standard))
         named[result.cell.id] = result
