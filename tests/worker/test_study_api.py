@@ -224,7 +224,7 @@ def test_tolerances_that_hold(run, variant):
 @pytest.mark.parametrize(
     ("variant", "reason", "outputs"),
     [
-        ("bare", "not bit-equal to the reference", ["big", "small.0"]),
+        ("bare", "not bit-equal to the reference", ["small.0", "big"]),
         ("atol_tight", "outside its tolerance", ["big"]),
         ("rtol_tight", "outside its tolerance", ["small.0"]),
         ("by_name_partial", "outside its tolerance", ["small.0"]),
