@@ -204,11 +204,11 @@ async def _request(endpoint: Endpoint, delivery: Delivery) -> tuple[int, str | N
 
 def _standard_headers(delivery: Delivery, key: str | None) -> dict[str, str]:
     """Standard Webhooks. The id stays the same on a retry, so a receiver can drop a repeat."""
-    import standardwebhooks
-
     sent = now()
     headers = {"webhook-id": delivery.id, "webhook-timestamp": str(int(sent.timestamp()))}
     if key and (secret := _key_bytes(key)):
+        import standardwebhooks
+
         headers["webhook-signature"] = standardwebhooks.Webhook(secret).sign(delivery.id, sent, delivery.body)
     return headers
 
