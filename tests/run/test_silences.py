@@ -17,7 +17,8 @@ from watchd.host.control import Control, new_id, now
 from watchd.judge.findings.symptoms import cause_mark, exit_status, study_symptoms
 from watchd.records.requests import Options, Request
 from watchd.run import pipeline, recording
-from watchd.scheduling import cron, queue
+from watchd.scheduling import queue
+from watchd.scheduling.overdue import owed_runs
 from watchd.store import alerts
 from watchd.store.database import open_store
 from watchd.store.spool import Entry
@@ -165,12 +166,12 @@ def test_a_request_that_waits_past_its_deadline_is_overdue(project):
     def at(hour, minute=0):
         return datetime(2020, 3, 2, hour, minute, tzinfo=UTC)
 
-    with try_lock(here.state / "daemon.lock", "pid 1"), try_lock(here.machine_lock, "another project"):
+    with try_lock(here.state / "daemon.lock", "pid 1"), try_lock(here.home.lock_path(here.root), "another project"):
         fire_due(here, at(1, 30))
         fire_due(here, at(2))
-        assert cron.overdue_since(here, schedule, at(2, 29)) is None
+        assert next(owed_runs(here, schedule, queue.places(here))) == (at(2), at(2, 30))
         fire_due(here, at(3))
-        assert cron.overdue_since(here, schedule, at(3, 1)) == at(2)
+        assert next(owed_runs(here, schedule, queue.places(here))) == (at(2), at(2, 30))
         assert "overdue: the machine is held by another project" in project.watchd("status", expect=3).out
 
 
@@ -189,7 +190,7 @@ def test_the_daemon_tells_of_failing_children_without_the_database(project, rece
 
     monkeypatch.setattr(service.Daemon, "_run_child", child)
     with pytest.raises(EOFError):
-        anyio.run(service.Daemon(opened(project), lambda _: None)._run_queue)
+        anyio.run(service.Daemon(opened(project))._run_queue)
     assert heard == [0, 0, 0, 0, 0, 0, 1, 1, 2, 2]
     assert [json.loads(request.body)["type"] for request in receiver.requests] == ["watchd.down", "watchd.up"]
 
