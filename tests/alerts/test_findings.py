@@ -161,6 +161,14 @@ WORSENINGS = {
     "creep": [off("changed", error, str(error)) for error in (1, 4, 9, 10)],
     "a small output": [off("changed", 1, relative=1e-7), off("changed", 1, "b", relative=0.5)],
     "NaN": [off("wrong", 1), off("wrong", 0.5), off("wrong", None, nonfinite=1)],
+    "another output": [
+        off("changed", 9, bits, differences=tuple(Difference(name, max_abs=error) for name, error in errors.items()))
+        for bits, errors in (("a", {"aux": 9}), ("b", {"aux": 8}), ("c", {"aux": 9, "logits": 0.1}))
+    ],
+    "another code": [
+        troubled("failed", reason=f"CUDA error {why}")
+        for why in ("2 in tmpzmtqktka", "2 in tmpab_cdefg", "700 in tmpab_cdefg")
+    ],
     "a shape": [off("changed", 1), off("changed", None, "b", differences=SHAPE)],
     "bits of no known distance": [off("changed", None, bits, differences=SHAPE) for bits in "aab"],
     "another way": [

@@ -94,7 +94,7 @@ def test_a_tolerance_that_zeros_would_pass_is_warned_of(traps):
 
 
 def test_a_new_golden_that_is_not_finite_is_warned_of(traps):
-    assert traps.cell("infinite")["notes"] == ["3 elements of the output are NaN or infinite"]
+    assert traps.cell("infinite")["notes"] == ["the output is NaN or infinite in 3 of its elements"]
 
 
 @pytest.mark.parametrize("framework", ["numpy", pytest.param("torch", marks=needs("torch"))])

@@ -196,7 +196,9 @@ def test_the_study_reports_its_figures_and_names_the_stage_with_extra_work(proje
     project.watchd("init", "--example", "decision_cache", expect=0)
     project.edit(STUDY, ", 111, ", ", 11, ")  # short questions, for quick rounds
     project.edit(STUDY, ", 99, ", ", 9, ")
-    project.edit(STUDY, "study = Study(", "from watchd.worker import warmup\nwarmup.PROBE_CALLS = 16\nstudy = Study(")
+    project.edit(
+        STUDY, "study = Study(", "from watchd.worker.timing import warmup\nwarmup.PROBE_CALLS = 16\nstudy = Study("
+    )
     first = project.trigger("--case", "prefix=text", "--budget", "1", expect=0)
     stages, trimming = (summary["rows"] for summary in first.json["studies"][0]["summaries"])
     assert [row["variant"] for row in stages] == ["full", "trimmed"]

@@ -123,6 +123,16 @@ def test_what_it_kept_in_wording_is_now_in_fields(released, spooled):
         triage.mute(opened(released), "tr?ubled", "ada", "", None)
 
 
+def test_a_cell_that_leaves_the_watch_with_the_upgrade_is_announced(released):
+    released.edit("studies/norm.py", "(atol=0.1)", "(atol=0.1, deterministic=False)")
+    released.edit("studies/norm.py", "(check=False)", "(check=False, advisory=True)")
+    run_here(released, "norm")
+    assert sql(released, "SELECT record ->> '$.symptom.text' FROM findings WHERE kind = 'unwatched' ORDER BY 1") == [
+        ("norm/close n=3 turned from exact bits to a tolerance on bench-1",),
+        ("norm/undefined n=3 turned advisory on bench-1",),
+    ]
+
+
 def test_its_backup_is_restored(released):
     backup = released.root.parent / "backup.duckdb"
     shutil.rmtree(released.root / ".watchd")

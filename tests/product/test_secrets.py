@@ -185,3 +185,18 @@ def test_studies_and_builds_get_a_token_that_nothing_keeps(project, receiver, mo
     seen |= {path: path.read_bytes() for path in opened(project).blobs.iterdir()}
     seen |= {i: request.body for i, request in enumerate(receiver.requests)}
     assert [place for place, data in seen.items() if b"hf_s3cr3t" in data] == []
+
+
+def test_a_name_that_the_code_spells_out_is_no_secret_and_one_that_a_study_loads_is(project, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", model := "llama-3.1-8b-instruct")
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    grid = constant_study(1, before="import os").replace("timed=False", "timed=False, grid={{'model': [{}]}}").format
+    project.write("studies/a.py", grid(repr(model)))
+    project.write("studies/b.py", grid("os.environ['HF_TOKEN']"))
+    loaded = "import os\nos.environ['API_KEY'] = 'sk-live-4711' * 2\nraise ValueError(os.environ['API_KEY'])"
+    project.write("studies/c.py", loaded)
+    project.commit()
+    report = run_here(project)
+    assert [result.status for result in report.results] == ["ok", "failed", "failed"]
+    log = (project.root / ".watchd/logs" / report.run.id / "c.log").read_text()
+    assert "ValueError: [secret]" in log and "sk-live-4711" * 2 not in log

@@ -57,9 +57,11 @@ def all_cells(study: str, description: Description) -> frozenset[str]:
 def coverage_of(study: str, description: Description, profile: str) -> Coverage:
     cells = cells_of(study, description, list(description.profiles))
     advisory = {variant.name for variant in description.variants if variant.advisory}
+    loose = {variant.name for variant in description.variants if not variant.deterministic}
     return {
         "default": frozenset(cell.id for cell in cells if not description.on_demand),
         "binding": frozenset(cell.id for cell in cells if cell.variant not in advisory),
+        "bitwise": frozenset(cell.id for cell in cells if cell.variant not in loose),
         profile: frozenset(cell.id for cell in cells_of(study, description, [profile])),
     }
 

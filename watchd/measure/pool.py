@@ -198,7 +198,7 @@ class WorkerPool:
             )
         try:
             for worker in workers:
-                if names_a_secret(project, description := worker.receive(Requests.load)):
+                if names_a_secret(project, worker.built.build.source, description := worker.receive(Requests.load)):
                     reason = "a case or a variant's name holds a secret; read its variable in set-up instead"
                     raise WorkerError(Trouble("failed", reason), worker)
                 self.descriptions.setdefault(worker.built.build.id, description)

@@ -38,10 +38,15 @@ def keep_artefacts(project: Project, source: Source, made: Iterable[Artefact]) -
     return [kept for _, kept in pairs if kept], notes
 
 
-def names_a_secret(project: Project, description: Description) -> bool:
-    """Cells are known by their names, so nothing can be cut from those."""
-    names = [description.profiles, [variant.name for variant in description.variants]]
-    return project.secrets.found_in(json.dumps(names).encode())
+def names_a_secret(project: Project, source: Source, description: Description) -> bool:
+    """Cells are known by their names, so nothing can be cut from those. What the code spells out is no secret."""
+    names = json.dumps([description.profiles, [variant.name for variant in description.variants]])
+    found = {value for value in project.secrets.certain.spelled if value in names}
+    for file in files_of(project.blobs, source) if found else ():
+        if file.digest and file.path.endswith(".py"):
+            code = (project.blobs / file.digest).read_text(errors="replace")
+            found = {value for value in found if value not in code}
+    return bool(found)
 
 
 def _holds_any(project: Project, data: bytes) -> bool:

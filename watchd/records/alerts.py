@@ -1,6 +1,6 @@
 """Findings, and what is said about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -42,6 +42,8 @@ class Extent:
     nonfinite: int = 0
     unsized: bool = False  # some difference has no size: another shape, or no stored bytes
     failure: str = ""  # which way it fails, of those that its kind has
+    outputs: dict[str, float] = field(default_factory=dict)  # the largest error of each that differs
+    count: int = 0  # of those that differ, with any that are not listed
 
 
 @dataclass(frozen=True)

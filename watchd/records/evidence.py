@@ -27,6 +27,7 @@ class Declared:
     reference: bool
     advisory: bool
     skip: str | None
+    deterministic: bool = True
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ Cause = Literal["code", "dependencies", "environment"]
 Speed = Literal["faster", "slower", "inconclusive"]
 RunState = Literal["running", "finished", "failed", "stopped"]
 # Ids of a study's cells, by how they are watched: in a profile (its name), by a run that does not name the study
-# ("default"), with alerts ("binding"), and by a schedule ("schedule").
+# ("default"), with alerts ("binding"), bit for bit ("bitwise"), and by a schedule ("schedule").
 Coverage = dict[str, frozenset[str]]
 ON_DEMAND: Coverage = {"default": frozenset()}  # all that is known of a study that was left out as such
 

@@ -129,6 +129,16 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN sequence BIGINT;
     ALTER TABLE deliveries ADD COLUMN sequence BIGINT;
     ALTER TABLE bisections ADD COLUMN sequence BIGINT;
+    -- What each study's last run watched, so that a cell which leaves in the very next one is noticed.
+    UPDATE study_runs SET record = json_merge_patch(record, json_object('coverage', seen.coverage)) FROM (
+        SELECT run, study, json_object(
+            'default', [], profile, list(cell), 'binding', coalesce(list(cell) FILTER (NOT advisory), []),
+            'bitwise', coalesce(list(cell) FILTER ((record ->> 'deterministic') = 'true'), [])
+        ) AS coverage
+        FROM results JOIN cells ON cells.id = cell JOIN runs ON runs.id = run WHERE NOT side AND status = 'ok'
+        GROUP BY run, study, profile, machine, started
+        QUALIFY row_number() OVER (PARTITION BY machine, study ORDER BY started DESC) = 1
+    ) seen WHERE study_runs.run = seen.run AND study_runs.study = seen.study;
     """
     + ";".join(COMPLETIONS.values()),
 ]

@@ -6,7 +6,6 @@ import io
 import numbers
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 from watchd.study import Skip
 from watchd.worker import adapters
 from watchd.worker.calls import asked_by, by_name
-from watchd.worker.faults import Refusal, explain
+from watchd.worker.faults import Refusal, explain, print_traceback
 from watchd.worker.placement import Bound
 from watchd.worker.records import Artefact, Attached
 from watchd.worker.values.inputs import changed, state_of
@@ -50,7 +49,7 @@ def attach(bound: Bound, seconds: float | None, blobs: Path) -> Attached:
             continue
         except (Exception, SystemExit) as error:
             if not isinstance(error, Refusal):
-                sys.excepthook(type(error), error, error.__traceback__)
+                print_traceback(error)
             notes.append(f"the artefact {name} failed: {explain(error)}")
     if changed(bound.placement.inputs, before):
         notes.append("an artefact changed set-up's inputs; copy them first")

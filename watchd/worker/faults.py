@@ -4,6 +4,8 @@ import errno
 import importlib.util
 import os
 import re
+import sys
+import traceback
 from collections.abc import Callable
 
 from watchd.text.redaction import clipped, redacted
@@ -72,3 +74,8 @@ def explain(error: BaseException) -> str:
         name = ".".join(filter(None, (error.name, getattr(error, "name_from", None))))
         return "; ".join(filter(None, (line, *(advise(name) for advise in IMPORT_ADVISERS))))
     return line
+
+
+def print_traceback(error: BaseException) -> None:
+    """Cut here too, since only the worker knows a secret that the study itself has put into the environment."""
+    print(redacted("".join(traceback.format_exception(error))), file=sys.stderr)

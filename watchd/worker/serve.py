@@ -2,12 +2,11 @@
 
 import json
 import os
-import sys
 from typing import Any
 
 from watchd.study import Skip
 from watchd.worker import adapters
-from watchd.worker.faults import Refusal, explain, lacked_memory, missing_framework
+from watchd.worker.faults import Refusal, explain, lacked_memory, missing_framework, print_traceback
 from watchd.worker.loading import SkipOnDemand
 from watchd.worker.records import Reply, Requests, Trouble
 from watchd.worker.session import Session
@@ -37,6 +36,6 @@ def _answer(session: Requests, request: str, arguments: dict[str, Any]) -> Reply
         if absent := missing_framework(error):
             return Reply(trouble=Trouble(status="skipped", reason=absent))
         if not isinstance(error, Refusal):
-            sys.excepthook(type(error), error, error.__traceback__)
+            print_traceback(error)
         trouble = Trouble(status="failed", reason=explain(error), out_of_memory=lacked_memory(error))
         return Reply(trouble=trouble, broken=not adapters.healthy())

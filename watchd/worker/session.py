@@ -62,7 +62,13 @@ class Session:
         return Description(
             profiles={name: tuple(cases) for name, cases in self.study.profiles.items()},
             variants=tuple(
-                Declared(name=v.name, reference=v.reference, advisory=bool(v.advisory), skip=unmet(v.needs))
+                Declared(
+                    name=v.name,
+                    reference=v.reference,
+                    advisory=bool(v.advisory),
+                    skip=unmet(v.needs),
+                    deterministic=bool(v.deterministic),
+                )
                 for v in self.study.variants.values()
             ),
             env=self.study.env,

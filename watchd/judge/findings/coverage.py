@@ -13,6 +13,7 @@ _LEFT = {
     "quick": "left the profile quick",
     "full": "left the profile full",
     "binding": "turned advisory",
+    "bitwise": "turned from exact bits to a tolerance",
     "schedule": "left every schedule",
 }
 

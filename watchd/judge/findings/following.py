@@ -95,9 +95,12 @@ def _clearly_worse(symptom: Symptom, said: Symptom) -> bool:
     if symptom.kind == "step":  # a further step is a finding of its own
         return False
     new, old = symptom.extent or Extent(), said.extent or Extent()
+    errors = [(new.error, old.error), (new.relative, old.relative)]
+    errors += [(error, old.outputs.get(name, 0.0)) for name, error in new.outputs.items()]
     return (
         symptom.at_least > max(said.size * WORSE_BY, said.size + WORSE_AT_LEAST)
-        or any(a > 0 and a >= ERROR_GROWTH * b for a, b in ((new.error, old.error), (new.relative, old.relative)))
+        or any(a > 0 and a >= ERROR_GROWTH * b for a, b in errors)
+        or new.count > old.count
         or new.nonfinite > old.nonfinite
         or new.unsized > old.unsized
         or new.failure != old.failure

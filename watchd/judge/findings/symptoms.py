@@ -15,9 +15,10 @@ TROUBLES = ("failed", "timeout", "incomparable")
 NOISY_SHARE = 0.25
 _INCIDENTAL = re.compile(
     r"""(?<![\w.])/[^\s'"`]+ | (?<!\S)\S*?(?:\.watchd/\S+|\.log\b)  # paths, which hold builds' and runs' ids
-    | \b(?:\d|[0-9a-f]{7,}\b)[\w.:+-]*  # hashes, ids, times, sizes and addresses""",
+    | \b(?:\d|[0-9a-f]{7,}\b|tmp\w{8}\b)[\w.:+-]*  # hashes, ids, times, sizes, addresses and temporary names""",
     re.VERBOSE,
 )
+_CODE = re.compile(r"\b(?:error|errno|status|code) (-?\d+)\b", re.IGNORECASE)  # a number that does tell the fault
 
 
 def cause_mark(reason: str) -> str:
@@ -56,7 +57,9 @@ def symptoms_of(result: Result) -> list[Symptom]:
         reason = result.reason or ""
         mark = cause_mark(reason) if result.status == "failed" else ""
         # Where a time limit strikes is chance.
-        extent = Extent(failure="" if result.status == "timeout" else cause_mark(reason))
+        extent = Extent(
+            failure="" if result.status == "timeout" else " ".join([cause_mark(reason), *_CODE.findall(reason)])
+        )
         found.append(symptom(result.status, reason, mark=mark, extent=extent))
     if result.outputs and result.outputs.verdict in FAILING:
         found.append(_output_symptom(result.outputs, result))
@@ -81,6 +84,10 @@ def _output_symptom(outputs: Outputs, result: Result) -> Symptom:
     # The reason of `changed` lists packages, and which call goes wrong first is chance.
     reason = "" if outputs.verdict == "changed" else outputs.failure or outputs.reason or ""
     unsized = any(one.mismatch for one in outputs.differences)
+    steady = result.deterministic and outputs.verdict != "unstable"  # or which outputs differ is chance
+    each, count = (
+        ({one.output: one.max_abs or 0.0 for one in outputs.differences}, outputs.count) if steady else ({}, 0)
+    )
     return Symptom(
         result.cell,
         outputs.verdict,
@@ -88,7 +95,7 @@ def _output_symptom(outputs: Outputs, result: Result) -> Symptom:
         cause=outputs.cause,
         mark=output.digest if output else "",
         golden=result.golden_source,
-        extent=Extent(error, outputs.relative or 0.0, outputs.nonfinite, unsized, cause_mark(reason)),
+        extent=Extent(error, outputs.relative or 0.0, outputs.nonfinite, unsized, cause_mark(reason), each, count),
         unlike_reference=wrong and bool(outputs.differences),  # a variant's own check gives no differences
     )
 

@@ -250,7 +250,7 @@ def _wholes(output: Output | None) -> dict[tuple[str, bool], list[Array]]:
 def nonfinite_note(output: Output | None, read: Read) -> str | None:
     """Before an output becomes golden: NaNs that repeat would be guarded as faithfully as numbers."""
     count = _nonfinite(output, read)
-    return f"{count:,} elements of the output are NaN or infinite" if count else None
+    return f"the output is NaN or infinite in {count:,} of its elements" if count else None
 
 
 def _nonfinite(output: Output | None, read: Read) -> int:
