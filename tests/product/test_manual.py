@@ -41,3 +41,9 @@ def test_a_missing_file_or_heading_is_found(tmp_path):
     page = tmp_path / "a.md"
     page.write_text("# The `run`, twice\n```\n# code\n```\n[a](#the-run-twice) [b](a.md#code) [c](b.md)\n")
     assert broken_links(page) == ["a.md#code", "b.md"]
+
+
+def test_the_architecture_page_names_real_paths_and_every_folder():
+    named = set(re.findall(r"`([\w./]+(?:/|\.py))`", prose(ROOT / "docs/architecture.md")))
+    assert [path for path in named if not (ROOT / "watchd" / path).exists() and not (ROOT / path).exists()] == []
+    assert {f"{file.parent.name}/" for file in ROOT.glob("watchd/*/__init__.py")} <= named
