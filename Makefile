@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements/pins.txt
 
-.PHONY: run test lint
+.PHONY: run test test-quick lint
 
 run: .venv/frameworks
 	$(BIN)/watchd trigger
@@ -12,6 +12,9 @@ run: .venv/frameworks
 test: lint .venv/transformers
 	$(BIN)/python -m compileall -q watchd
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+test-quick: .venv/tools
+	$(BIN)/pytest -m quick --ignore tests/kernels --ignore tests/studies
 
 lint: .venv/tools
 	$(BIN)/ruff check .

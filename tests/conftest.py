@@ -6,7 +6,10 @@ import pytest
 from tests.support import Receiver, Workspace
 
 # Each file runs whole in one process, so these start first, or one of them would end the run alone.
-LONG_FILES = ("product/test_faults", "remote/test_ssh", "studies/", "kernels/", "measure/", "bisection/", "worker/")
+HEAVY_FILES = ("product/test_faults", "remote/test_ssh", "product/test_releases", "studies/", "kernels/")
+LONG_FILES = (*HEAVY_FILES, "measure/", "bisection/", "judge/test_outputs", "goldens/", "worker/", "alerts/")
+# A test that asks for no other fixture has no project, server or browser. `make test-quick` runs those.
+PLAIN_FIXTURES = {"own_machine_lock", "own_user_folders", "tmp_path", "tmp_path_factory", "monkeypatch", "request"}
 
 # For the commands that tests start: OpenBLAS's idle threads spin as NumPy loads, for an eighth of a short run's CPU.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -20,6 +23,14 @@ def pytest_collection_modifyitems(items):
         return next((index for index, start in enumerate(LONG_FILES) if name.startswith(start)), len(LONG_FILES))
 
     items.sort(key=place)
+    for item in items:
+        heavy = place(item) < len(HEAVY_FILES) or any(mark.name in ("slow", "skipif") for mark in item.iter_markers())
+        if not heavy and PLAIN_FIXTURES.issuperset(set(item.fixturenames) - parameters_of(item)):
+            item.add_marker("quick")
+
+
+def parameters_of(item):
+    return set(item.callspec.params) if hasattr(item, "callspec") else set()
 
 
 @pytest.fixture(autouse=True)

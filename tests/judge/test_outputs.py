@@ -249,6 +249,7 @@ def test_a_noisy_output_of_which_only_a_digest_is_stored_is_close_and_not_exact(
     }
 
 
+@pytest.mark.slow
 def test_large_outputs_take_at_most_three_times_their_size():
     argv = [sys.executable, "-m", "benchmarks.large_outputs", "--mib", "160", "--untimed"]
     done = subprocess.run(argv, cwd=REPO, capture_output=True, text=True)

@@ -223,7 +223,7 @@ def test_a_runs_page_says_what_the_gpu_did(project):
 
 def test_artefacts_get_names_that_nothing_runs_and_secrets_and_giants_stay_out(project, monkeypatch):
     monkeypatch.setattr(attachments, "MOST_ARTEFACT_BYTES", 200)
-    history = History(project)
+    history = History(project, '[[webhook]]\nurl = "http://127.0.0.1:9/never-sent"\n')
     contents = {
         "flame.svg": b"<svg onload='alert(1)'/>",
         "../x.php.json": b"{}",
