@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -45,12 +45,10 @@ def put_blob(folder: Path, data: bytes) -> str:
 
 def has_blob(folder: Path, digest: str) -> bool:
     """A damaged one is deleted, so that whoever only asks whether it exists is not misled."""
-    try:
+    with suppress(FileNotFoundError):
         if digest_of_file(folder / digest) == digest:
             return True
-    except FileNotFoundError:
-        return False
-    (folder / digest).unlink(missing_ok=True)
+        (folder / digest).unlink()
     return False
 
 
@@ -111,14 +109,11 @@ def try_lock(path: Path, holder: str = "") -> IO[bytes] | None:
 
 def lock_holder(path: Path) -> str | None:
     """What the lock's holder wrote of itself, or None if the lock is free."""
-    try:
-        with path.open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return file.read(500).decode(errors="replace")
-    except FileNotFoundError:
-        pass
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return file.read(500).decode(errors="replace")
     return None
 
 

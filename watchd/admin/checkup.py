@@ -37,16 +37,13 @@ def _visit(project: Project, machine: MachineConfig, control: Control) -> list[D
         try:
             (answer,) = answers_to(context, Diagnose())
             assert isinstance(answer, Diagnosed)
-            found = [Diagnosis(machine.entry.kind, "ok", "watchd runs there"), *filter(_matters_there, answer.found)]
+            found = [Diagnosis(machine.entry.kind, "ok", "watchd runs there")]
+            found += [one for one in answer.found if one.subject != "git"]  # the source is frozen here
         except (Failure, BadInput) as error:
             found = [Diagnosis(machine.entry.kind, "missing", str(error))]
         finally:
             remove(context.logs)  # or it would pass for the newest run's
     return [replace(one, machine=machine.name) for one in found]
-
-
-def _matters_there(found: Diagnosis) -> bool:
-    return found.subject != "git"  # the source is frozen here
 
 
 def _of_settings(project: Project) -> Iterator[Diagnosis]:

@@ -33,13 +33,9 @@ def unlisted_machine(settings: Settings, name: str) -> MachineConfig:
 
 
 def listed_machine(settings: Settings, entry: MachineSettings) -> MachineConfig:
-    measure, environment = settings.measure, settings.environment
-    environment = replace(
-        environment,
-        requirements=entry.requirements or environment.requirements,
-        python=None if entry.python else environment.python,  # then studies run under watchd's own there
-    )
+    measure, shared = settings.measure, settings.environment
+    python = None if entry.python else shared.python  # then studies run under watchd's own there
+    environment = replace(shared, requirements=entry.requirements or shared.requirements, python=python)
     device = measure.device if entry.device is None else entry.device
-    return MachineConfig(
-        entry.name, entry, entry.kind == "local", device, entry.lock or measure.lock or "", environment
-    )
+    lock = entry.lock or measure.lock or ""
+    return MachineConfig(entry.name, entry, entry.kind == "local", device, lock, environment)

@@ -44,7 +44,9 @@ def parse_settings(raw: bytes, name: str = "watchd.toml") -> Settings:
     except RecursionError:
         raise BadInput(f"{name}: nested too deeply, past {MAX_DEPTH} levels") from None
     except (msgspec.ValidationError, ValueError) as error:
-        cause, _, place = _without_urls(str(error)).partition(" - at `$.")
+        # A webhook's URL pasted into the wrong place is still a secret.
+        message = re.sub(r"""(\b\w+://|hooks\.slack\.com)[^\s'"]*""", "[a URL]", str(error))
+        cause, _, place = message.partition(" - at `$.")
         raise BadInput(f"{name}: " + (f"{place.rstrip('`')}: " if place else "") + _in_toml_words(cause)) from None
 
 
@@ -54,11 +56,6 @@ def _check_depth(value: Any, levels: int) -> None:
             raise RecursionError
         for item in value.values() if isinstance(value, dict) else value:
             _check_depth(item, levels - 1)
-
-
-def _without_urls(message: str) -> str:
-    """A webhook's URL pasted into the wrong place is still a secret."""
-    return re.sub(r"""(\b\w+://|hooks\.slack\.com)[^\s'"]*""", "[a URL]", message)
 
 
 def _tidy(value: Any, kind: Any, place: str) -> Any:
@@ -108,14 +105,9 @@ def _misplaced(key: str, plain: str, known: dict[str, Any]) -> str:
 
 
 def _in_toml_words(cause: str) -> str:
-    words = {
-        " | null": "",
-        "`float`": "a number",
-        "`int`": "a whole number",
-        "`str`": "text",
-        "`bool`": "true or false",
-    }
-    words |= {"`array`": "a list", "`object`": "a table", "Object missing required field": "needs the key"}
-    for theirs, ours in words.items():
+    types = {"`float`": "a number", "`int`": "a whole number", "`str`": "text", "`bool`": "true or false"}
+    types |= {"`array`": "a list", "`object`": "a table"}
+    phrases = {" | null": "", "Object missing required field": "needs the key", "Expected": "expected"}
+    for theirs, ours in (phrases | types).items():  # in this order, since a type reads `float | null`
         cause = cause.replace(theirs, ours)
-    return cause.replace("Expected", "expected")
+    return cause

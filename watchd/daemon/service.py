@@ -162,15 +162,15 @@ class Daemon:
         while True:
             try:
                 idle = all(place.owned for place in queue.places(self.project))
-                status = 0 if idle else await self._run_child()
-                trouble = f"the run's process ended with status {status}" if status else None
+                trouble = None if idle else await self._run_child()
             except OSError as error:
-                self.log(f"the queue could not be run: {error}")
-                idle, status, trouble = True, 1, f"the queue could not be run: {error}"
+                idle, trouble = True, f"the queue could not be run: {error}"
+            if trouble:
+                self.log(trouble)
             if trouble or not idle:
                 await self._tell_of_outage(trouble)
-            pause = min(2 * pause, 60) if status else POLL
-            if idle or status:
+            pause = min(2 * pause, 60) if trouble else POLL
+            if idle or trouble:
                 await anyio.sleep(pause)
 
     async def _tell_of_outage(self, trouble: str | None) -> None:
@@ -193,8 +193,8 @@ class Daemon:
             if sent.state == "delivered":
                 self.warned ^= {webhook.label}
 
-    async def _run_child(self) -> int:
-        """A process for each run: whatever a run leaks or breaks ends with it."""
+    async def _run_child(self) -> str | None:
+        """A process for each run: whatever a run leaks or breaks ends with it. Returns what went wrong."""
         package = str(Path(__file__).parents[2])
         start = f"import sys; sys.path.append({package!r}); from watchd.daemon.child import main; main()"
         argv = [sys.executable, "-P", "-c", start, str(self.project.root)]
@@ -204,9 +204,8 @@ class Daemon:
             text = self.project.settings_text
             with suppress(anyio.BrokenResourceError):
                 await child.stdin.send(b"%d\n%s" % (len(text), text))
-            if status := await child.wait():
-                self.log(f"the run's process ended with status {status}")
-            return status
+            status = await child.wait()
+            return f"the run's process ended with status {status}" if status else None
         finally:
             with anyio.CancelScope(shield=True):
                 await child.stdin.aclose()  # tells it to stop, as our death would

@@ -11,7 +11,7 @@ from watchd.config.project import Project
 from watchd.config.settings import Schedule
 from watchd.files import lock_holder
 from watchd.host.control import now
-from watchd.records.alerts import Delivery, Finding
+from watchd.records.alerts import Finding
 from watchd.records.results import Run
 from watchd.report.bisections import headline
 from watchd.scheduling import cron, queue
@@ -104,7 +104,8 @@ def status(project: Project) -> Status:
     with open_store(project) as store:
         findings = alerts.findings(store)
         failed = alerts.failed_deliveries(store, now() - FAILURES_SHOWN, MOST_FAILURES)
-        deliveries = [*alerts.waiting_deliveries(store), *failed]
+        waiting = msgspec.convert(alerts.waiting_deliveries(store), list[Undelivered], from_attributes=True)
+        lost = [replace(msgspec.convert(one, Undelivered, from_attributes=True), due=None) for one in failed]
         return Status(
             project.home_name,
             queue.daemon_of(project),
@@ -113,7 +114,7 @@ def status(project: Project) -> Status:
             [_queued(project, place) for place in places if not place.abandoned],
             next(map(_last_run, runs.recent_runs(store, 1)), None),
             len(findings),
-            [_undelivered(delivery) for delivery in deliveries],
+            waiting + lost,
             store.held_by,
             len(spool.waiting(project.state / "spool")),
             _failed_runs(store, findings),
@@ -178,8 +179,3 @@ def _queued(project: Project, place: queue.Place) -> Queued:
     if queue.cancel_mark(project, request.id).exists():
         state = "cancelled"
     return Queued(request.id, state, request.origin, options.profile, options.selection.studies, request.created)
-
-
-def _undelivered(delivery: Delivery) -> Undelivered:
-    shown = msgspec.convert(delivery, Undelivered, from_attributes=True)
-    return shown if shown.state == "waiting" else replace(shown, due=None)

@@ -32,12 +32,10 @@ class RunContext:
         return Log(self.logs / f"{name}.log", self.project.secrets)
 
     def read(self, digest: str, offset: int, length: int) -> bytes | None:
-        try:
-            with (self.project.blobs / digest).open("rb") as file:
-                file.seek(offset)
-                return file.read(length)
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError), (self.project.blobs / digest).open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+        return None
 
 
 @contextmanager

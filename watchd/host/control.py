@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -77,29 +77,23 @@ class Control:
                 signal.signal(number, handler)
 
 
-@contextmanager
 def machine_turn(
     project: Project,
     control: Control,
     doing: str,
     ahead: Callable[[], str | None] = lambda: None,
     machine: MachineConfig | None = None,
-) -> Iterator[list[IO[bytes]]]:
+) -> AbstractContextManager[list[IO[bytes]]]:
     """Waits until nothing is `ahead` and no other project measures here. Yields the locks."""
     # The project's own lock too: two callers may name different machine locks, but they share its caches.
     machine = machine or project.home
     paths = [machine.lock_path(project.root)] * machine.measures_here + [project.state / "measure.lock"]
-    with holding(paths, project, control, doing, ahead) as locks:
-        yield locks
+    return holding(paths, project, control, doing, ahead)
 
 
 @contextmanager
 def holding(
-    paths: Sequence[Path],
-    project: Project,
-    control: Control,
-    doing: str,
-    ahead: Callable[[], str | None] = lambda: None,
+    paths: Sequence[Path], project: Project, control: Control, doing: str, ahead: Callable[[], str | None]
 ) -> Iterator[list[IO[bytes]]]:
     """All of these locks or none, so that two who wait can't block each other."""
     label = f"{doing} of {project.root} (pid {os.getpid()}, since {moment(now())})"
@@ -111,9 +105,8 @@ def holding(
                 try:
                     lock = try_lock(path, label)
                 except OSError as error:
-                    raise Failure(
-                        f"the lock {path} can't be opened: {error.strerror}; measure.lock names another"
-                    ) from None
+                    cause = f"the lock {path} can't be opened: {error.strerror}"
+                    raise Failure(f"{cause}; measure.lock names another") from None
                 if lock is None:
                     blocker = lock_holder(path) or said or "another measurement"
                     break

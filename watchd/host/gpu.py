@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,27 +66,23 @@ class Gpu:
 
 def find_gpu(device: int) -> Gpu | None:
     """The chosen card, counted among those that CUDA_VISIBLE_DEVICES leaves."""
-    try:
+    with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        count = pynvml.nvmlDeviceGetCount()
-    except pynvml.NVMLError:
-        return None
+        if names := _visible(pynvml.nvmlDeviceGetCount()):
+            if device >= len(names):
+                shown = f"this machine shows {len(names)} GPU(s), from 0"
+                raise BadInput(f"watchd.toml: measure.device is {device}, but {shown}")
+            name, by_index = names[device], pynvml.nvmlDeviceGetHandleByIndex
+            handle = by_index(int(name)) if name.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(name)
+            # By UUID, since CUDA and NVML may number the cards differently.
+            return Gpu(handle, str(pynvml.nvmlDeviceGetUUID(handle)))
+    return None
+
+
+def _visible(count: int) -> list[str]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [str(index) for index in range(count)] if listed is None else [name.strip() for name in listed.split(",")]
-    names = [name for name in names if name.startswith(("GPU-", "MIG-")) or (name.isdigit() and int(name) < count)]
-    if not names:
-        return None
-    if device >= len(names):
-        raise BadInput(f"watchd.toml: measure.device is {device}, but this machine shows {len(names)} GPU(s), from 0")
-    name = names[device]
-    try:
-        handle = (
-            pynvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(name)
-        )
-        # By UUID, since CUDA and NVML may number the cards differently.
-        return Gpu(handle, str(pynvml.nvmlDeviceGetUUID(handle)))
-    except pynvml.NVMLError:
-        return None
+    return [name for name in names if name.startswith(("GPU-", "MIG-")) or (name.isdigit() and int(name) < count)]
 
 
 def wait_until_idle(gpu: Gpu, seconds: float, show: Callable[[str], None], tick: Callable[[], None]) -> bool:

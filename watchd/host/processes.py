@@ -9,9 +9,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import psutil
 
@@ -29,7 +29,7 @@ def last_lines(output: bytes, hidden: Secrets) -> list[str]:
     return [line.strip()[:300] for line in text.splitlines() if line.strip()]
 
 
-class Log:
+class Log(AbstractContextManager["Log"]):
     """Writes the start of an output as it comes, and its end when closed; a flood in between is only counted."""
 
     def __init__(self, path: Path, hidden: Secrets) -> None:
@@ -52,9 +52,6 @@ class Log:
     def last_lines(self) -> list[str]:
         return last_lines(self.recent, self.hidden)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         if self.dropped:
             self._append(f"\n[{self.dropped + 1024:,} bytes left out]\n".encode())
@@ -71,7 +68,7 @@ class Log:
                 file.write(self.hidden.redact(data.decode(errors="replace")))
 
 
-class Guardian:
+class Guardian(AbstractContextManager["Guardian"]):
     def __init__(self, hidden: Secrets, holding: Sequence[int] = ()) -> None:
         """The guardian keeps the `holding` descriptors open, so that locks last until the workers are dead."""
         self.mark, self.numbers = secrets.token_hex(6), itertools.count()
@@ -100,9 +97,6 @@ class Guardian:
             guardian.kill_family(process.pid, mark)
             process.wait()
             self._tell(f"-{process.pid}\n")
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.process.communicate()

@@ -58,9 +58,7 @@ def places(project: Project) -> list[Place]:
 
 
 def _places(project: Project) -> list[Place]:
-    found = [
-        Place(request, lock_holder(_path(project, request.id, "lock")) is not None) for request in _requests(project)
-    ]
+    found = (Place(one, lock_holder(_path(project, one.id, "lock")) is not None) for one in _requests(project))
     return sorted(found, key=_rank)
 
 
