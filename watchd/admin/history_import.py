@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from watchd.alerts.steps import settle_imported
-from watchd.config.project import Project, open_project
+from watchd.config.project import Project, find_root, open_project
 from watchd.errors import BadInput
 from watchd.host.control import Control, machine_turn
 from watchd.importers.formats import read_paths
@@ -97,7 +97,7 @@ def _project(folder: Path | None, undo: bool) -> Project | None:
     try:
         return open_project(folder)
     except BadInput as error:
-        advice = ", or keep only imported history here with --project ." * ("watchd init" in str(error) and not undo)
+        advice = ", or keep only imported history here with --project ." * (not undo and not find_root(folder))
         raise BadInput(f"{error}{advice}") from None
 
 

@@ -33,8 +33,8 @@ class Project:
         """The machines with these names, or all of them."""
         found = [listed_machine(self.settings, entry) for entry in self.settings.machine] or [self.home]
         known = [one.name for one in found]
-        if stray := next((name for name in names if name not in known), None):
-            raise BadInput(unknown("machine", stray, known))
+        if strays := [name for name in names if name not in known]:
+            raise BadInput(unknown("machine", strays[0], known))
         return [one for one in found if one.name in names or not names]
 
     def machine(self, name: str | None) -> MachineConfig:
@@ -121,20 +121,26 @@ def cache_home() -> Path:
     return user_folder("XDG_CACHE_HOME", "~/.cache")
 
 
-def open_project(folder: Path | None) -> Project:
-    """The project in `folder`, or else the nearest one at or above the working directory."""
+def find_root(folder: Path | None) -> Path | None:
+    """`folder` if it is a project, or with none given, the nearest project at or above the working directory."""
     start = (folder or Path.cwd()).expanduser().resolve()
     for root in (start,) if folder else (start, *start.parents):
         # A folder such as ~/studies may have that name by chance, and a run would execute its files.
         meant = root == start or start.is_relative_to(root / "studies") or (root / ".git").exists()
-        has_studies = meant and (root / "studies").is_dir()
-        if has_studies or (root / "watchd.toml").is_file() or (root / ".watchd").is_dir():
-            text = read_settings(root / "watchd.toml")
-            project = Project(root, parse_settings(text, str(root / "watchd.toml")), text)
-            recover(root, at_start=True)
-            shield(root)
-            return project
-    raise BadInput(f"{start} has no studies/ folder or watchd.toml; start a project with `watchd init`")
+        if (meant and (root / "studies").is_dir()) or (root / "watchd.toml").is_file() or (root / ".watchd").is_dir():
+            return root
+    return None
+
+
+def open_project(folder: Path | None) -> Project:
+    if (root := find_root(folder)) is None:
+        start = (folder or Path.cwd()).expanduser().resolve()
+        raise BadInput(f"{start} has no studies/ folder or watchd.toml; start a project with `watchd init`")
+    text = read_settings(root / "watchd.toml")
+    project = Project(root, parse_settings(text, str(root / "watchd.toml")), text)
+    recover(root, at_start=True)
+    shield(root)
+    return project
 
 
 def shipped(name: str) -> Path:

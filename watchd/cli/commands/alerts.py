@@ -26,9 +26,8 @@ Until = Annotated[
 
 def _describe(silence: Silence) -> str:
     until = f" until {moment(silence.until)}" if silence.until else ""
-    return f"{'muted' if silence.kind == 'mute' else 'acknowledged'} by {silence.who}{until}" + (
-        f": {silence.reason}" if silence.reason else ""
-    )
+    reason = f": {silence.reason}" if silence.reason else ""
+    return f"{'muted' if silence.kind == 'mute' else 'acknowledged'} by {silence.who}{until}{reason}"
 
 
 @app.command("list")
@@ -135,8 +134,8 @@ def test(
     known = {webhook.label: webhook for webhook in opened.settings.webhook}
     if not known:
         raise BadInput("watchd.toml has no [[webhook]]")
-    if stray := next((name for name in names or () if name not in known), None):
-        raise BadInput(unknown("webhook", stray, known))
+    if strays := [name for name in names or () if name not in known]:
+        raise BadInput(unknown("webhook", strays[0], known))
     errors = {}
     for name in names or known:
         message = new_delivery(None, name, trial_message(known[name].kind, opened.home_name, now()))
@@ -146,8 +145,6 @@ def test(
             errors[name] = message.error
         if message.state == "delivered":
             note_repair(opened, message)
-    document = {
-        "webhooks": [{"name": name, "delivered": error is None, "error": error} for name, error in errors.items()]
-    }
-    answer(as_json, document, [f"{name}: {error or 'delivered'}" for name, error in errors.items()])
+    tried = [{"name": name, "delivered": error is None, "error": error} for name, error in errors.items()]
+    answer(as_json, {"webhooks": tried}, [f"{name}: {error or 'delivered'}" for name, error in errors.items()])
     raise typer.Exit(3 if any(errors.values()) else 0)

@@ -58,11 +58,8 @@ def restore(
             write_atomically(opened.state / "machine", machines[0] + "\n")
         with open_store(open_project(opened.root)) as store:
             republish(store, afresh=True)
-    answer(
-        as_json,
-        {"restored": source, "replaced": aside},
-        [f"Restored {source}.", *([f"The database that it replaced is in {aside}."] if aside else [])],
-    )
+    kept = [f"The database that it replaced is in {aside}."] if aside else []
+    answer(as_json, {"restored": source, "replaced": aside}, [f"Restored {source}.", *kept])
 
 
 def prune(
@@ -79,8 +76,5 @@ def prune(
     with progress() as control:
         done = retention.prune(open_project(project), control, days, dry_run)
     sizes = f"its state and caches went from {amount(done.bytes_before, 'B')} to {amount(done.bytes_after, 'B')}"
-    answer(
-        as_json,
-        done,
-        [f"Would prune {count(done.runs, 'run')}." if dry_run else f"Pruned {count(done.runs, 'run')}; {sizes}."],
-    )
+    runs = count(done.runs, "run")
+    answer(as_json, done, [f"Would prune {runs}." if dry_run else f"Pruned {runs}; {sizes}."])

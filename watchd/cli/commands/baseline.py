@@ -38,6 +38,7 @@ app = typer.Typer(no_args_is_help=True, help="List, accept, undo, export and imp
 MOST_ARRAYS = 10
 MOST_FILES = 50
 NONE_YET = "There is no golden yet; `watchd trigger` records the first."
+UNDO = "To undo: watchd baseline rollback"
 Folder = Annotated[Path | None, typer.Option("--folder", metavar="DIR", help="By default baselines/ in the project.")]
 
 
@@ -90,7 +91,7 @@ def _promotion_lines(project: Project, done: "Promotion") -> Iterator[Text | str
     for cell in done.muted:
         yield f"Left {cell.label} alone: it has a muted finding. To accept it, add --cell {cell.id[:8]}"
     if done.accepted:
-        yield "To undo: watchd baseline rollback"
+        yield UNDO
 
 
 @app.command("list")
@@ -129,12 +130,8 @@ def show(
     for moves in by_cell.values():
         golden = next((move for move in reversed(moves) if not move.undone), moves[-1])
         lines += [line(golden.cell.label, "bold"), *table(("", ""), _facts(golden, moves))]
-        more = {
-            "environment": golden.build.environment,
-            "hardware": golden.machine.hardware,
-            "history": [golden_json(move) for move in moves],
-        }
-        listed.append(golden_json(golden) | more)
+        more = {"environment": golden.build.environment, "hardware": golden.machine.hardware}
+        listed.append(golden_json(golden) | more | {"history": [golden_json(move) for move in moves]})
     answer(as_json, {"goldens": listed}, lines or [NONE_YET])
 
 
@@ -147,10 +144,8 @@ def _facts(golden: Golden, moves: list[Golden]) -> Iterator[tuple[str, str]]:
         yield f"output {array.name}", f"{array.dtype}{list(array.shape)} sha256 {array.digest[:16]}"
     for move in reversed(moves):
         text = f"{phrases.moment(move.time)}, {move.build.source.label}, by {move.who}"
-        yield (
-            move.action,
-            text + (f": {move.reason}" if move.reason else "") + (f" ({move.undone})" * bool(move.undone)),
-        )
+        text += f": {move.reason}" if move.reason else ""
+        yield move.action, text + (f" ({move.undone})" if move.undone else "")
 
 
 def _goldens(project: Project, chosen: Selection, machine: str | None, *, history: bool) -> list[Golden]:
@@ -216,11 +211,7 @@ def retire(
 
     opened = open_project(project)
     ended = moves.retire(opened, selection(studies, cases, variants), who or user(), reason, machine)
-    lines = [
-        f"Retired {count(len(ended), 'cell')}.",
-        *(f"  {_label(opened, golden)}" for golden in ended),
-        "To undo: watchd baseline rollback",
-    ]
+    lines = [f"Retired {count(len(ended), 'cell')}.", *(f"  {_label(opened, golden)}" for golden in ended), UNDO]
     answer(as_json, {"retired": [golden_json(golden) for golden in ended]}, lines)
 
 
@@ -299,13 +290,8 @@ def import_goldens(
     counts = Counter(one.outcome for one in found)
     reasons = Counter((one.outcome, one.golden.cell.study, one.reason) for one in found if one.reason)
     lines = [f"Goldens: {', '.join(f'{number} {outcome}' for outcome, number in counts.items()) or 'none'}."]
-    lines += [
-        f"  {outcome}: {count(number, 'cell')} of {study}: {reason}"
-        for (outcome, study, reason), number in reasons.items()
-    ]
-    answer(
-        as_json,
-        {"goldens": [cell_json(one.golden.cell) | {"outcome": one.outcome, "reason": one.reason} for one in found]},
-        lines,
-    )
+    for (outcome, study, reason), number in reasons.items():
+        lines.append(f"  {outcome}: {count(number, 'cell')} of {study}: {reason}")
+    listed = [cell_json(one.golden.cell) | {"outcome": one.outcome, "reason": one.reason} for one in found]
+    answer(as_json, {"goldens": listed}, lines)
     raise typer.Exit(1 if counts["differs"] else 3 if counts["failed"] or not found else 0)

@@ -1,7 +1,5 @@
 """watchd calibrate and doctor."""
 
-from pathlib import Path
-
 import typer
 
 from watchd.cli.options import (
@@ -18,8 +16,7 @@ from watchd.cli.options import (
     selection,
 )
 from watchd.cli.printing import answer, progress
-from watchd.config.project import open_project
-from watchd.errors import BadInput
+from watchd.config.project import find_root, open_project
 from watchd.judge.findings.symptoms import exit_status
 from watchd.records.requests import Options
 from watchd.report import documents, terminal
@@ -49,12 +46,8 @@ def doctor(machine: AnyMachine = None, project: ProjectOption = None, as_json: J
     """Name what makes each machine noisy, and what is missing."""
     from watchd.admin.checkup import check_up
 
-    try:
-        opened = open_project(project)
-    except BadInput:
-        if project or machine or any((folder / "watchd.toml").exists() for folder in (Path.cwd(), *Path.cwd().parents)):
-            raise
-        opened = None  # the machine can be examined before there is a project
+    # The machine can be examined before there is a project.
+    opened = open_project(project) if project or machine or find_root(None) else None
     with progress() as control, control.catching_signals():
         found = check_up(opened, control, machine)
     found.sort(key=lambda one: (one.machine or "", ("noisy", "missing", "ok").index(one.state)))

@@ -43,9 +43,7 @@ def demo(
         verdict, tone = headline(report)
         label = report.run.build.source.label if report.run.build else ""
         rows.append((label, commit.subject, commit.intent, terminal.line(verdict, terminal.TONES[tone])))
-    findings = [
-        (terminal.word(symptom.kind), symptom.cell.label, symptom.text) for symptom in findings_in(played[-1][1])
-    ]
+    findings = [(terminal.word(one.kind), one.cell.label, one.text) for one in findings_in(played[-1][1])]
     lines: list[Text | str] = [
         *terminal.table(("commit", "subject", "meant as", "measured"), rows, ""),
         "",
@@ -56,7 +54,5 @@ def demo(
         f"Then try these, after cd {shlex.quote(str(root))}",
         *terminal.table(("", ""), [(command, terminal.line(f"# {why}", "dim")) for command, why in TRY_NEXT]),
     ]
-    commits = [
-        {"subject": commit.subject, "intent": commit.intent} | documents.run_json(report) for commit, report in played
-    ]
-    answer(as_json, {"project": opened.root, "site": site, "runs": commits}, lines)
+    runs = [{"subject": one.subject, "intent": one.intent} | documents.run_json(report) for one, report in played]
+    answer(as_json, {"project": opened.root, "site": site, "runs": runs}, lines)

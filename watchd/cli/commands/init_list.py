@@ -57,14 +57,9 @@ def list_studies(
         listed.append(entry | {"status": "ok", "reason": None, "cases": cases, "variants": study.variants})
         lines.append(Text.assemble(title, f"{count(len(cases), 'case')} in profile {profile}"))
         for variant in study.variants:
-            marks = [
-                *["reference"] * variant.reference,
-                *["advisory"] * variant.advisory,
-                *([f"skipped: {variant.skip}"] if variant.skip else []),
-            ]
+            marks = ["reference"] * variant.reference + ["advisory"] * variant.advisory
+            marks += [f"skipped: {variant.skip}"] if variant.skip else []
             lines.append(terminal.line(f"  variant {variant.name}" + (f" ({', '.join(marks)})" if marks else "")))
         lines += [terminal.line(f"  case {spell_case(case)}") for case in cases if case]
     answer(as_json, {"studies": listed}, lines)
-    raise typer.Exit(
-        3 if any(isinstance(study, Trouble) and study.status != "skipped" for study in found.values()) else 0
-    )
+    raise typer.Exit(3 if any(entry["status"] not in ("ok", "skipped") for entry in listed) else 0)

@@ -10,7 +10,7 @@ import typer
 
 from watchd.cli.options import Json, ProjectOption
 from watchd.cli.printing import answer
-from watchd.config.project import Project, open_project
+from watchd.config.project import Project, find_root, open_project
 from watchd.config.settings import Settings
 from watchd.errors import BadInput, unknown
 from watchd.files import children
@@ -26,10 +26,8 @@ def _despite_settings(folder: Path | None) -> Project:
     try:
         return open_project(folder)
     except BadInput:
-        start = (folder or Path.cwd()).expanduser().resolve()
-        for root in (start,) if folder else (start, *start.parents):
-            if (root / "watchd.toml").is_file():
-                return Project(root, Settings())
+        if root := find_root(folder):
+            return Project(root, Settings())
         raise
 
 
