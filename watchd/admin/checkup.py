@@ -50,6 +50,7 @@ def _of_settings(project: Project) -> Iterator[Diagnosis]:
     settings = project.settings
     for name, problem in problems(project).items():
         yield Diagnosis(name, "missing" if problem else "ok", problem or "set")
+    deaf = []
     if settings.source == SourceSettings():
         studies = studies_in(project.root)
         deaf = deaf_webhooks(project, studies)
@@ -62,8 +63,6 @@ def _of_settings(project: Project) -> Iterator[Diagnosis]:
     elif any(webhook.studies for webhook in settings.webhook):
         with open_store(project) as store:  # only a run sees the studies of a source that lies elsewhere
             deaf = [one.symptom for one in alerts.findings(store) if one.symptom.webhook]
-    else:
-        deaf = []
     yield from (Diagnosis("webhook studies", "missing", text) for text in dict.fromkeys(one.text for one in deaf))
     for entry in settings.machine if settings.schedule else ():
         if not settings.schedules_of(entry.name):

@@ -21,6 +21,7 @@ from watchd.cli.commands.init_list import init, list_studies
 from watchd.cli.commands.logs_cancel import cancel, logs
 from watchd.cli.commands.publish_serve import publish, serve
 from watchd.cli.commands.trigger_compare import compare, trigger
+from watchd.cli.options import option
 from watchd.cli.printing import tell
 from watchd.errors import BadInput, Failure, Stopped
 from watchd.host.streams import outlive_readers
@@ -49,9 +50,7 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def _top(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, option("--version", "Print the version.", callback=_version, is_eager=True)] = False,
 ) -> None:
     """A regression watch for ML kernels and inference code.
 

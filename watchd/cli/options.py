@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,6 +23,17 @@ class Profile(StrEnum):
     full = "full"
 
 
+def option(usage: str, meaning: str, **more: Any) -> Any:
+    """`usage` is as the help prints it, such as "--force" or "--case KEY=VALUE". Choices take any letter case."""
+    flags = [word for word in usage.split() if word.startswith("-")]
+    metavar = next((word for word in usage.split() if word not in flags), None)
+    return typer.Option(*flags, metavar=metavar, help=meaning, case_sensitive=False, **more)
+
+
+def argument(usage: str, meaning: str) -> Any:
+    return typer.Argument(metavar=usage, help=meaning, show_default=False)
+
+
 def _positive(number: float | None) -> float | None:
     if number is not None and not 0 < number < math.inf:
         raise typer.BadParameter("must be a number above zero")
@@ -35,40 +46,25 @@ def _fraction(number: float | None) -> float | None:
     return number
 
 
-ProjectOption = Annotated[
-    Path | None, typer.Option("--project", metavar="DIR", help="The project; by default the nearest at or above here.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Studies = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[STUDY]...", help="Names, or patterns with *. By default, all.", show_default=False),
-]
-Cases = Annotated[
-    list[str] | None, typer.Option("--case", metavar="KEY=VALUE", help="Only these cases; may be repeated.")
-]
-Variants = Annotated[
-    list[str] | None, typer.Option("--variant", metavar="NAME", help="Only these variants; may be repeated.")
-]
-ProfileOption = Annotated[Profile, typer.Option("--profile", case_sensitive=False, help="Which grid of cases.")]
+ProjectOption = Annotated[Path | None, option("--project DIR", "The project; by default the nearest at or above here.")]
+Json = Annotated[bool, option("--json", "Print one JSON document.")]
+Studies = Annotated[list[str] | None, argument("[STUDY]...", "Names, or patterns with *. By default, all.")]
+Cases = Annotated[list[str] | None, option("--case KEY=VALUE", "Only these cases; may be repeated.")]
+Variants = Annotated[list[str] | None, option("--variant NAME", "Only these variants; may be repeated.")]
+ProfileOption = Annotated[Profile, option("--profile", "Which grid of cases.")]
 Budget = Annotated[
-    float | None,
-    typer.Option("--budget", metavar="SECONDS", callback=_positive, help="Most seconds of rounds for each study."),
+    float | None, option("--budget SECONDS", "Most seconds of rounds for each study.", callback=_positive)
 ]
 Threshold = Annotated[
     float | None,
-    typer.Option(
-        "--threshold",
-        metavar="FRACTION",
-        callback=_fraction,
-        help="The smallest change that counts, over any study's or setting's.",
+    option(
+        "--threshold FRACTION", "The smallest change that counts, over any study's or setting's.", callback=_fraction
     ),
 ]
-OneMachine = Annotated[
-    str | None, typer.Option("--machine", metavar="NAME", help="Where; by default the local machine, or the only one.")
-]
-AnyMachine = Annotated[str | None, typer.Option("--machine", metavar="NAME", help="Only this machine.")]
-Reason = Annotated[str, typer.Option("--reason", callback=redacted, help="Why; it is kept.", show_default=False)]
-Who = Annotated[str | None, typer.Option("--who", help="By default $WATCHD_USER, or else your login name.")]
+OneMachine = Annotated[str | None, option("--machine NAME", "Where; by default the local machine, or the only one.")]
+AnyMachine = Annotated[str | None, option("--machine NAME", "Only this machine.")]
+Reason = Annotated[str, option("--reason", "Why; it is kept.", callback=redacted, show_default=False)]
+Who = Annotated[str | None, option("--who", "By default $WATCHD_USER, or else your login name.")]
 
 
 def selection(

@@ -64,10 +64,9 @@ def _noisy(subject: str, observed: str) -> Diagnosis:
 
 
 def _read(root: Path, name: str) -> str:
-    try:
+    with suppress(OSError):
         return (root / name).read_text().strip()
-    except OSError:
-        return ""
+    return ""
 
 
 def system_settings(root: Path = Path("/")) -> Iterator[Diagnosis]:

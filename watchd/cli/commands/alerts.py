@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from watchd.cli.options import AnyMachine, Json, ProjectOption, Reason, Who, expiry
+from watchd.cli.options import AnyMachine, Json, ProjectOption, Reason, Who, argument, expiry, option
 from watchd.cli.printing import answer
 from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
@@ -19,9 +19,7 @@ from watchd.report.terminal import line, word
 from watchd.text.phrases import count, moment
 
 app = typer.Typer(no_args_is_help=True, help="List, acknowledge and mute findings; test the webhooks.")
-Until = Annotated[
-    str | None, typer.Option("--for", "--until", metavar="WHEN", help="When it ends: 12h, 3d, 2w, or a date.")
-]
+Until = Annotated[str | None, option("--for --until WHEN", "When it ends: 12h, 3d, 2w, or a date.")]
 
 
 def _describe(silence: Silence) -> str:
@@ -32,7 +30,7 @@ def _describe(silence: Silence) -> str:
 
 @app.command("list")
 def list_findings(
-    closed: Annotated[bool, typer.Option("--all", help="Closed findings too.")] = False,
+    closed: Annotated[bool, option("--all", "Closed findings too.")] = False,
     machine: AnyMachine = None,
     project: ProjectOption = None,
     as_json: Json = False,
@@ -71,7 +69,7 @@ def _finding_lines(project: Project, finding: Finding, silences: list[Silence]) 
 
 @app.command()
 def ack(
-    findings: Annotated[list[str], typer.Argument(metavar="FINDING...", help="Ids from `watchd alerts list`.")],
+    findings: Annotated[list[str], argument("FINDING...", "Ids from `watchd alerts list`.")],
     reason: Reason = "",
     until: Until = None,
     who: Who = None,
@@ -86,9 +84,7 @@ def ack(
 
 @app.command()
 def mute(
-    pattern: Annotated[
-        str, typer.Argument(metavar="PATTERN", help="STUDY, STUDY/VARIANT or a finding's id; * matches anything.")
-    ],
+    pattern: Annotated[str, argument("PATTERN", "STUDY, STUDY/VARIANT or a finding's id; * matches anything.")],
     reason: Reason = "",
     until: Until = None,
     who: Who = None,
@@ -103,7 +99,7 @@ def mute(
 
 @app.command()
 def unmute(
-    name: Annotated[str, typer.Argument(metavar="PATTERN", help="As it was muted, or a finding's whole id.")],
+    name: Annotated[str, argument("PATTERN", "As it was muted, or a finding's whole id.")],
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
@@ -120,7 +116,7 @@ def _print(silences: list[Silence], as_json: bool) -> None:
 
 @app.command()
 def test(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[WEBHOOK]...", help="By default, all.")] = None,
+    names: Annotated[list[str] | None, argument("[WEBHOOK]...", "By default, all.")] = None,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli.options import Json, ProjectOption
+from watchd.cli.options import Json, ProjectOption, argument, option
 from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import BadInput
@@ -16,10 +16,8 @@ from watchd.text.phrases import amount, count
 
 
 def backup(
-    target: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="A new file or a folder; by default .watchd/backups/.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    target: Annotated[Path | None, argument("[FILE]", "A new file or a folder; by default .watchd/backups/.")] = None,
+    force: Annotated[bool, option("--force", "Replace the file if it exists.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
@@ -64,9 +62,9 @@ def restore(
 
 def prune(
     days: Annotated[
-        float | None, typer.Option(min=0, max=1e9, help="Keep this many days, in place of retention.days.")
+        float | None, option("--days", "Keep this many days, in place of retention.days.", min=0, max=1e9)
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the runs.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", "Only count the runs.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:

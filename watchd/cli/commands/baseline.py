@@ -19,6 +19,8 @@ from watchd.cli.options import (
     Studies,
     Variants,
     Who,
+    argument,
+    option,
     selection,
 )
 from watchd.cli.printing import answer, progress, tell
@@ -39,18 +41,17 @@ MOST_ARRAYS = 10
 MOST_FILES = 50
 NONE_YET = "There is no golden yet; `watchd trigger` records the first."
 UNDO = "To undo: watchd baseline rollback"
-Folder = Annotated[Path | None, typer.Option("--folder", metavar="DIR", help="By default baselines/ in the project.")]
+Folder = Annotated[Path | None, option("--folder DIR", "By default baselines/ in the project.")]
 
 
 @app.command()
 def promote(
     studies: Studies = None,
-    run: Annotated[str | None, typer.Option(metavar="ID", help="By default the last run that was no side run.")] = None,
+    run: Annotated[str | None, option("--run ID", "By default the last run that was no side run.")] = None,
     cases: Cases = None,
     variants: Variants = None,
     cells: Annotated[
-        list[str] | None,
-        typer.Option("--cell", metavar="ID", help="A cell's id, or its first 8 or more characters; may be repeated."),
+        list[str] | None, option("--cell ID", "A cell's id, or its first 8 or more characters; may be repeated.")
     ] = None,
     reason: Reason = "",
     who: Who = None,
@@ -195,9 +196,7 @@ def rollback(
 
 @app.command()
 def retire(
-    studies: Annotated[
-        list[str] | None, typer.Argument(metavar="[STUDY]...", help="By default, the cells that have vanished.")
-    ] = None,
+    studies: Annotated[list[str] | None, argument("[STUDY]...", "By default, the cells that have vanished.")] = None,
     cases: Cases = None,
     variants: Variants = None,
     reason: Reason = "",
@@ -217,8 +216,8 @@ def retire(
 
 @app.command()
 def rename(
-    old: Annotated[str, typer.Argument(metavar="OLD", help="The name that the machine had.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="The name that it has now.")],
+    old: Annotated[str, argument("OLD", "The name that the machine had.")],
+    new: Annotated[str, argument("NEW", "The name that it has now.")],
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
@@ -233,12 +232,9 @@ def rename(
 @app.command()
 def export(
     studies: Studies = None,
-    sources: Annotated[
-        bool, typer.Option("--sources", help="Also archive the sources, for commits that may vanish.")
-    ] = False,
+    sources: Annotated[bool, option("--sources", "Also archive the sources, for commits that may vanish.")] = False,
     include: Annotated[
-        list[str] | None,
-        typer.Option("--include", metavar="PATTERN", help="Untracked files to archive too; implies --sources."),
+        list[str] | None, option("--include PATTERN", "Untracked files to archive too; implies --sources.")
     ] = None,
     folder: Folder = None,
     machine: AnyMachine = None,
@@ -272,9 +268,7 @@ def export(
 @app.command("import")
 def import_goldens(
     studies: Studies = None,
-    origin: Annotated[
-        str | None, typer.Option("--from", metavar="MACHINE", help="Whose goldens, where several were exported.")
-    ] = None,
+    origin: Annotated[str | None, option("--from MACHINE", "Whose goldens, where several were exported.")] = None,
     folder: Folder = None,
     machine: OneMachine = None,
     project: ProjectOption = None,

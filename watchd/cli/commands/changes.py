@@ -4,9 +4,7 @@ import sys
 from dataclasses import replace
 from typing import Annotated
 
-import typer
-
-from watchd.cli.options import AnyMachine, Json, ProjectOption, Threshold, moment_from
+from watchd.cli.options import AnyMachine, Json, ProjectOption, Threshold, argument, moment_from, option
 from watchd.cli.printing import answer
 from watchd.config.project import open_project
 
@@ -16,19 +14,13 @@ MOST_ROWS = 40
 def changes(
     patterns: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[PATTERN]...",
-            help="STUDY, STUDY/VARIANT or a series' name; * matches anything. By default, all.",
-            show_default=False,
-        ),
+        argument("[PATTERN]...", "STUDY, STUDY/VARIANT or a series' name; * matches anything. By default, all."),
     ] = None,
     machine: AnyMachine = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Only steps since then: 12h, 3d, 2w, or a date.")
-    ] = None,
-    worse: Annotated[bool, typer.Option("--worse", help="Only steps for the worse.")] = False,
+    since: Annotated[str | None, option("--since WHEN", "Only steps since then: 12h, 3d, 2w, or a date.")] = None,
+    worse: Annotated[bool, option("--worse", "Only steps for the worse.")] = False,
     threshold: Threshold = None,
-    everything: Annotated[bool, typer.Option("--all", help=f"Print more than the newest {MOST_ROWS}.")] = False,
+    everything: Annotated[bool, option("--all", f"Print more than the newest {MOST_ROWS}.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:

@@ -4,10 +4,9 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from rich.text import Text
 
-from watchd.cli.options import Json
+from watchd.cli.options import Json, argument, option
 from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import BadInput
@@ -23,10 +22,8 @@ TRY_NEXT = (
 
 
 def demo(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="A new or empty folder; by default watchd-demo.")
-    ] = None,
-    project: Annotated[Path | None, typer.Option(metavar="DIR", help="The same as FOLDER.")] = None,
+    folder: Annotated[Path | None, argument("[FOLDER]", "A new or empty folder; by default watchd-demo.")] = None,
+    project: Annotated[Path | None, option("--project DIR", "The same as FOLDER.")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a small repository with a harmless commit, a slowdown and a bit change, and measure each."""

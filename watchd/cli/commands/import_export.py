@@ -7,12 +7,10 @@ from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo, available_timezones
 
-import typer
-
-from watchd.cli.options import AnyMachine, Json, ProjectOption, moment_from
+from watchd.cli.options import AnyMachine, Json, ProjectOption, argument, moment_from, option
 from watchd.cli.printing import answer, progress, tell
 from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
@@ -34,30 +32,22 @@ Format = StrEnum("Format", "csv jsonl json")
 Origin = StrEnum("Origin", "measured imported")
 
 
-def _text(flag: str, metavar: str, meaning: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=meaning, show_default=False)
-
-
-def _choice(flag: str, meaning: str) -> Any:
-    return typer.Option(flag, case_sensitive=False, help=meaning, show_default=False)
-
-
 def import_(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.", show_default=False)],
-    machine: Annotated[str | None, _text("--machine", "NAME", "For points that name no machine.")] = None,
-    commit: Annotated[str | None, _text("--commit", "HASH", "For points that name no commit.")] = None,
-    time: Annotated[str | None, _text("--time", "TIME", "For points that have no time.")] = None,
-    unit: Annotated[str | None, _text("--unit", "UNIT", "For rows that name no unit.")] = None,
-    better: Annotated[Better | None, _choice("--better", "For series that are neither times nor rates.")] = None,
-    prefix: Annotated[str, _text("--prefix", "TEXT", "Goes before every series' name.")] = "",
-    exclude: Annotated[list[str] | None, _text("--exclude", "SERIES", "Leave these out; * is any text.")] = None,
-    timezone: Annotated[str | None, _text("--timezone", "ZONE", "Of times that name none; by default UTC.")] = None,
-    date_order: Annotated[DateOrder | None, _choice("--date-order", "What 01/02/2026 means.")] = None,
-    decimal: Annotated[Decimal | None, _choice("--decimal", "The decimal mark: what 1,234 means.")] = None,
-    letter_case: Annotated[LetterCase | None, _choice("--letter-case", "Whether Gemm and gemm differ.")] = None,
-    encoding: Annotated[str | None, _text("--encoding", "NAME", "Of files that are not Unicode.")] = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Remove these files' points instead.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")] = False,
+    paths: Annotated[list[Path], argument("FILE...", "Files or folders.")],
+    machine: Annotated[str | None, option("--machine NAME", "For points that name no machine.")] = None,
+    commit: Annotated[str | None, option("--commit HASH", "For points that name no commit.")] = None,
+    time: Annotated[str | None, option("--time TIME", "For points that have no time.")] = None,
+    unit: Annotated[str | None, option("--unit UNIT", "For rows that name no unit.")] = None,
+    better: Annotated[Better | None, option("--better", "For series that are neither times nor rates.")] = None,
+    prefix: Annotated[str, option("--prefix TEXT", "Goes before every series' name.")] = "",
+    exclude: Annotated[list[str] | None, option("--exclude SERIES", "Leave these out; * is any text.")] = None,
+    timezone: Annotated[str | None, option("--timezone ZONE", "Of times that name none; by default UTC.")] = None,
+    date_order: Annotated[DateOrder | None, option("--date-order", "What 01/02/2026 means.")] = None,
+    decimal: Annotated[Decimal | None, option("--decimal", "The decimal mark: what 1,234 means.")] = None,
+    letter_case: Annotated[LetterCase | None, option("--letter-case", "Whether Gemm and gemm differ.")] = None,
+    encoding: Annotated[str | None, option("--encoding NAME", "Of files that are not Unicode.")] = None,
+    undo: Annotated[bool, option("--undo", "Remove these files' points instead.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", "Only say what would happen.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
@@ -141,17 +131,14 @@ def _some(lines: list[str], total: int) -> Iterator[str]:
 
 def export(
     names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[SERIES]...", help="Series or studies; * is any text. By default, all."),
+        list[str] | None, argument("[SERIES]...", "Series or studies; * is any text. By default, all.")
     ] = None,
     machine: AnyMachine = None,
-    only: Annotated[Origin | None, _choice("--only", "Only cells' times, or only imported series.")] = None,
-    since: Annotated[str | None, _text("--since", "TIME", "Only points at or after this time.")] = None,
-    until: Annotated[str | None, _text("--until", "TIME", "Only points before this time.")] = None,
-    form: Annotated[Format | None, _choice("--format", "By default the ending of --output, or else csv.")] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", dir_okay=False, help="Write here.")
-    ] = None,
+    only: Annotated[Origin | None, option("--only", "Only cells' times, or only imported series.")] = None,
+    since: Annotated[str | None, option("--since TIME", "Only points at or after this time.")] = None,
+    until: Annotated[str | None, option("--until TIME", "Only points before this time.")] = None,
+    form: Annotated[Format | None, option("--format", "By default the ending of --output, or else csv.")] = None,
+    output: Annotated[Path | None, option("--output -o FILE", "Write here.", dir_okay=False)] = None,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:

@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from watchd.admin import scaffold
-from watchd.cli.options import Json, OneMachine, Profile, ProfileOption, ProjectOption, Studies, selection
+from watchd.cli.options import Json, OneMachine, Profile, ProfileOption, ProjectOption, Studies, option, selection
 from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.records.builds import spell_case
@@ -18,10 +18,8 @@ from watchd.text.phrases import count
 
 
 def init(
-    example: Annotated[
-        str, typer.Option(metavar="NAME", help="A shipped study or example project to copy.")
-    ] = scaffold.STARTER,
-    project: Annotated[Path | None, typer.Option(metavar="DIR", help="Where; by default here.")] = None,
+    example: Annotated[str, option("--example NAME", "A shipped study or example project to copy.")] = scaffold.STARTER,
+    project: Annotated[Path | None, option("--project DIR", "Where; by default here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Start a project with a small study, or a copy of a shipped one."""

@@ -6,9 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from watchd.cli.options import Json, ProjectOption
+from watchd.cli.options import Json, ProjectOption, argument, option
 from watchd.cli.printing import answer
 from watchd.config.project import Project, find_root, open_project
 from watchd.config.settings import Settings
@@ -32,11 +30,9 @@ def _despite_settings(folder: Path | None) -> Project:
 
 
 def logs(
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A run's id, or an end of it; by default the newest.")
-    ] = None,
-    study: Annotated[str | None, typer.Option(metavar="NAME", help="Only this study's workers.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
+    run: Annotated[str | None, argument("[RUN]", "A run's id, or an end of it; by default the newest.")] = None,
+    study: Annotated[str | None, option("--study NAME", "Only this study's workers.")] = None,
+    follow: Annotated[bool, option("--follow -f", "Keep printing until the run ends.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
@@ -95,8 +91,8 @@ def _named(what: str, name: str, known: list[str]) -> str:
 
 
 def cancel(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="By default the first in the queue.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run in the queue.")] = False,
+    run: Annotated[str | None, argument("[RUN]", "By default the first in the queue.")] = None,
+    everything: Annotated[bool, option("--all", "Every run in the queue.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
@@ -107,8 +103,6 @@ def cancel(
     for name in reversed(chosen):
         queue.cancel(opened, name)
     deadline = time.monotonic() + CANCEL_SECONDS
-    while time.monotonic() < deadline and any(
-        place.owned and place.request.id in chosen for place in queue.places(opened)
-    ):
+    while time.monotonic() < deadline and any(one.owned and one.request.id in chosen for one in queue.places(opened)):
         time.sleep(0.1)
     answer(as_json, {"cancelled": chosen}, [f"Cancelled run {name}." for name in chosen] or ["The queue is empty."])

@@ -4,16 +4,14 @@ import sys
 from contextlib import suppress
 from typing import Annotated
 
-import typer
-
-from watchd.cli.options import Json, ProjectOption
+from watchd.cli.options import Json, ProjectOption, option
 from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import Failure
 
 
 def publish(
-    no_upload: Annotated[bool, typer.Option("--no-upload", help="Don't run the settings' upload command.")] = False,
+    no_upload: Annotated[bool, option("--no-upload", "Don't run the settings' upload command.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
@@ -34,7 +32,7 @@ def publish(
 
 
 def serve(
-    port: Annotated[int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="0 takes any free one.")] = 8377,
+    port: Annotated[int, option("--port PORT", "0 takes any free one.", min=0, max=65535)] = 8377,
     project: ProjectOption = None,
     as_json: Json = False,
 ) -> None:
