@@ -2,11 +2,15 @@
 
 import hashlib
 import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+T = TypeVar("T")
+Key = TypeVar("Key")
 Scalar = str | int | float | bool | None
 Case = dict[str, Scalar]
 
@@ -17,6 +21,14 @@ def digest_of(*parts: Any) -> str:
 
 def fields_of(record: object, *names: str) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names}
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Key]) -> defaultdict[Key, list[T]]:
+    """In the order of each key's first item."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 def spell(value: Scalar) -> str:

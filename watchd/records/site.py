@@ -20,7 +20,7 @@ class Ledger:
     runs: list[Run]  # oldest first
     cells: list[Cell]
     goldens: list[Golden]
-    columns: Columns
+    columns: Columns  # with `study`, which numbers the studies from 1, in the order of their names
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class RunDetails:
     """What a run's page needs beyond the ledger."""
 
     results: list[Result]  # of the cells that were asked for
-    studies: list[StudyReport]
+    studies: list[StudyReport]  # each with its share of those results
     reasons: dict[str, str]  # by cell id
     trials: dict[str, str]  # by cell id, as JSON
 

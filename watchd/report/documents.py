@@ -128,9 +128,8 @@ def junit(reports: Sequence[RunReport], fail_on: Collection[str]) -> bytes:
             continue
         suite = ElementTree.SubElement(root, "testsuite", name=f"{prefix}watchd")
         case = ElementTree.SubElement(suite, "testcase", classname=f"{prefix}watchd", name="run")
-        ElementTree.SubElement(
-            case, "error", type=report.run.state, message=_xml(report.run.reason or "nothing was measured")
-        )
+        message = _xml(report.run.reason or "nothing was measured")
+        ElementTree.SubElement(case, "error", type=report.run.state, message=message)
     for element in (root, *root):
         for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))

@@ -42,10 +42,8 @@ def tally(results: Sequence[Result]) -> str:
 
 
 def findings_in(report: RunReport) -> list[Symptom]:
-    return sorted(
-        (symptom for result in report.results if not result.advisory for symptom in symptoms_of(result)),
-        key=worst_first,
-    )
+    binding = (result for result in report.results if not result.advisory)
+    return sorted((symptom for result in binding for symptom in symptoms_of(result)), key=worst_first)
 
 
 def probably_slower(report: RunReport) -> list[Result]:
@@ -104,9 +102,7 @@ def next_steps(report: RunReport) -> list[str]:
         steps.append(f"If this is intended, accept it: {accept_command(run, [symptom.cell for symptom in acceptable])}")
     if stored and "vanished" in kinds:
         steps.append(f"If the vanished cells are gone for good: {retire_command(run)}")
-    gains = [
-        result.cell for result in report.results if earns_promotion(result) and result.cell.id not in report.accepted
-    ]
+    gains = [one.cell for one in report.results if earns_promotion(one) and one.cell.id not in report.accepted]
     if stored and gains and not kinds:
         steps.append(f"Faster, with the same bits. To keep the gain: {accept_command(run, gains)}")
     if leaning := probably_slower(report):
@@ -118,9 +114,8 @@ def next_steps(report: RunReport) -> list[str]:
     if run.side:
         steps.append("This is a side run (uncommitted edits or another ref): it makes no golden, alert or trend point.")
     elif report.accepted and not steps:
-        steps.append(
-            f"{count(len(report.accepted), 'cell')} got a new golden. Change the code, then run `watchd trigger` again."
-        )
+        cells = count(len(report.accepted), "cell")
+        steps.append(f"{cells} got a new golden. Change the code, then run `watchd trigger` again.")
     return steps
 
 

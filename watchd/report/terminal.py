@@ -40,14 +40,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], indent: s
         for i in used[:-1]:
             row[i] = row[i] if len(row[i]) <= WIDEST else Text(phrases.shorten(row[i].plain, WIDEST), row[i].style)
     widths = {i: max(cell_len(row[i].plain) for row in cells) for i in used}
-    lines = [
-        Text.assemble(
-            indent, *(part for i in used for part in (row[i], " " * (widths[i] - cell_len(row[i].plain) + 2)))
-        )
-        for row in cells
-    ]
-    for text in lines:
-        text.rstrip()
+    lines = []
+    for row in cells:
+        padded = (part for i in used for part in (row[i], " " * (widths[i] - cell_len(row[i].plain) + 2)))
+        lines.append(Text.assemble(indent, *padded))
+        lines[-1].rstrip()
     return lines if any(header) and used else lines[1:]
 
 
@@ -132,16 +129,12 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     judged = "latency" if any(result.latency for result in study.results) else "verdict"
     header = ("case", "variant", "time", judged, "change [95%]", "outputs", "speed-up", "against the reference", "")
     lines += table(header, rows)
-    lines += [line(f"  ({number}) {note}") for note, number in notes.items()] + [
-        line(f"  note: {note}") for note in study.notes if note != study.sharing_note
-    ]
+    lines += [line(f"  ({number}) {note}") for note, number in notes.items()]
+    lines += [line(f"  note: {note}") for note in study.notes if note != study.sharing_note]
     for summary in study.summaries:
         columns = list(dict.fromkeys(key for row in summary.rows for key in row))
-        lines += [
-            Text(),
-            line(f"  {summary.title}"),
-            *table(columns, ([value(row.get(key)) for key in columns] for row in summary.rows)),
-        ]
+        values = ([value(row.get(key)) for key in columns] for row in summary.rows)
+        lines += [Text(), line(f"  {summary.title}"), *table(columns, values)]
     return lines + (_details(study) if verbose else [])
 
 
@@ -153,11 +146,8 @@ def _notes(result: Result) -> list[str]:
     notes = [*filter(None, [result.reason]), *result.notes]
     if result.latency and result.latency.verdict == "inconclusive":
         notes.append(result.latency.reason or "the budget ran out")
-    notes += [
-        f"{figure.verdict}: {phrases.figure(figure)}"
-        for figure in result.figures
-        if figure.verdict in (*FAILING, "better")
-    ]
+    moved = (figure for figure in result.figures if figure.verdict in (*FAILING, "better"))
+    notes += [f"{figure.verdict}: {phrases.figure(figure)}" for figure in moved]
     if result.advisory and result.outputs and result.outputs.verdict in FAILING:
         notes.append(phrases.outputs(result.outputs))
     return notes
@@ -189,16 +179,13 @@ def _details(study: StudyReport) -> list[Text]:
 
 
 def calibration(report: RunReport) -> list[Text]:
-    timed = [
-        (result, result.latency) for result in report.results if result.latency and result.latency.noise is not None
-    ]
+    timed = [(one, one.latency) for one in report.results if one.latency and one.latency.noise is not None]
     weak = [latency for _, latency in timed if latency.detectable is None or latency.detectable > 2 * latency.threshold]
     share = f"{len(timed) - len(weak)} of {phrases.count(len(timed), 'cell')}"
     verdict = f"{share} can catch twice their threshold within the budget"
     lines = [line(verdict, TONES["unsure" if weak or not timed else "good"])]
-    lines += (
-        [line("For the others, raise the budget or their threshold; `watchd doctor` names the noise.")] if weak else []
-    )
+    if weak:
+        lines.append(line("For the others, raise the budget or their threshold; `watchd doctor` names the noise."))
     rows = []
     for result, latency in timed:
         time, change = phrases.time_and_change(result)
@@ -206,9 +193,5 @@ def calibration(report: RunReport) -> list[Text]:
         rows.append((result.cell.label, time, str(latency.rounds), f"{latency.noise:.2%}", change, caught))
     header = ("cell", "time", "rounds", "noise a round", "against itself [95%]", "smallest change caught")
     lines += [Text(), *table(header, rows)]
-    others = [
-        line(f"{result.status}: {result.cell.label}: {result.reason}")
-        for result in report.results
-        if result.status != "ok"
-    ]
-    return lines + others + ([line(report.run.reason)] if report.run.reason else [])
+    lines += [line(f"{one.status}: {one.cell.label}: {one.reason}") for one in report.results if one.status != "ok"]
+    return lines + ([line(report.run.reason)] if report.run.reason else [])

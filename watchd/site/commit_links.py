@@ -16,9 +16,8 @@ def commit_url(project: Project) -> str | None:
     if settings.site.commit_url:
         return project.secrets.redact(settings.site.commit_url.strip())
     folder = project.root / (settings.source.repo or "")
-    if not folder.is_dir():
-        return commit_url_at(settings.source.repo or "")
-    return commit_url_at(ask(folder, "config", "--get", "remote.origin.url") or "")
+    remote = ask(folder, "config", "--get", "remote.origin.url") if folder.is_dir() else settings.source.repo
+    return commit_url_at(remote or "")
 
 
 def commit_url_at(remote: str) -> str | None:

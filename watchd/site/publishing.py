@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
 
 from watchd.config.project import Project, cache_home
 from watchd.host.control import now
@@ -16,7 +15,7 @@ from watchd.site.pages import downloads, overview, studies, trends
 from watchd.site.pages.columns import WORDS
 from watchd.site.pages.rendering import Site, shared_files
 from watchd.site.pages.runs import RunPages
-from watchd.site.staging import Manifest, Staging, staging_site
+from watchd.site.staging import Manifest, Staging, scratch
 from watchd.store import alerts, ledger, runs
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import current_goldens
@@ -39,7 +38,10 @@ def republish(store: Store, *, afresh: bool = False) -> None:
 
 
 def _publish(project: Project, opener: Opener, again: Collection[str] | None) -> None:
-    with staging_site(project) as staging:
+    if project.site.is_symlink():  # replacing what it points to could delete files that are not ours
+        raise OSError(f"{project.site} is a link; remove it, and link to that folder instead, or use [site] upload")
+    with scratch(project) as folder:
+        staging = Staging(project, folder)
         with opener() as store:
             manifest, snapshot = Manifest(time.time_ns()), _snapshot(store)
         site = Site(snapshot, cache_home() / "templates")
@@ -53,7 +55,7 @@ def _publish(project: Project, opener: Opener, again: Collection[str] | None) ->
         for start in range(0, len(lacking), RUNS_AT_ONCE):
             _write_runs(staging, opener, pages, lacking[start : start + RUNS_AT_ONCE], manifest)
         makers = (shared_files, overview.files, studies.files, trends.cell_files, trends.series_files, downloads.files)
-        for name, data in chain.from_iterable(make(site) for make in makers):
+        for name, data in (file for make in makers for file in make(site)):
             staging.write(name, data)
         staging.publish(manifest)
 

@@ -38,12 +38,11 @@ class Staging:
 
     def keep(self, files: Mapping[str, int]) -> bool:
         """Takes files over from the site. False if one is gone, or was cut short by a power cut."""
+        lacking = {name: size for name, size in files.items() if name not in self.sizes}
         try:
-            if any(
-                name not in self.sizes and (self.site / name).stat().st_size != size for name, size in files.items()
-            ):
+            if any((self.site / name).stat().st_size != size for name, size in lacking.items()):
                 return False
-            for name in files:
+            for name in lacking:
                 self.share(name, self.site / name)
         except FileNotFoundError:
             return False
@@ -100,14 +99,6 @@ def scratch(project: Project) -> Iterator[Path]:
                 finally:
                     remove(folder)
             return
-
-
-@contextmanager
-def staging_site(project: Project) -> Iterator[Staging]:
-    if project.site.is_symlink():  # replacing what it points to could delete files that are not ours
-        raise OSError(f"{project.site} is a link; remove it, and link to that folder instead, or use [site] upload")
-    with scratch(project) as folder:
-        yield Staging(project, folder)
 
 
 def _manifest(site: Path) -> Manifest:

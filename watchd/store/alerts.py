@@ -10,9 +10,9 @@ from watchd.host.control import now
 from watchd.records.alerts import Delivery, Finding, Notice, Silence
 from watchd.records.builds import fields_of
 from watchd.records.results import Coverage
-from watchd.store.database import Store, among
+from watchd.store.database import AMONG, Store
 from watchd.store.runs import add_cell
-from watchd.store.spool import Entry, to_json
+from watchd.store.spool import Entry
 
 
 def add_findings(entry: Entry, findings: Iterable[Finding]) -> None:
@@ -23,9 +23,8 @@ def add_findings(entry: Entry, findings: Iterable[Finding]) -> None:
 
 def add_notices(entry: Entry, notices: Iterable[Notice], *, sent: bool) -> None:
     for notice in notices:
-        entry.add(
-            "notices", id=f"{notice.run} {notice.finding} {notice.event}", run=notice.run, sent=sent, record=notice
-        )
+        key = f"{notice.run} {notice.finding} {notice.event}"
+        entry.add("notices", id=key, run=notice.run, sent=sent, record=notice)
 
 
 def add_silence(entry: Entry, silence: Silence) -> None:
@@ -37,14 +36,14 @@ def add_delivery(entry: Entry, delivery: Delivery) -> None:
 
 
 def findings(store: Store, machine: str | None = None, *, closed_too: bool = False) -> list[Finding]:
-    query = f"SELECT record FROM findings WHERE machine IN ({among('?')}) AND (closed IS NULL OR ?) ORDER BY opened"
+    query = f"SELECT record FROM findings WHERE machine IN ({AMONG}) AND (closed IS NULL OR ?) ORDER BY opened"
     return store.records(Finding, query, store.machines(machine), closed_too)
 
 
 def orphaned_findings(store: Store) -> list[Finding]:
     """The open ones of machines that the project no longer has."""
-    query = f"SELECT record FROM findings WHERE machine NOT IN ({among('?')}) AND closed IS NULL"
-    return store.records(Finding, query, to_json(store.project.machine_names))
+    query = f"SELECT record FROM findings WHERE machine NOT IN ({AMONG}) AND closed IS NULL"
+    return store.records(Finding, query, store.project.machine_names)
 
 
 def last_coverage(store: Store, machine: str, study: str | None = None) -> dict[str, tuple[str, Coverage]]:
@@ -80,8 +79,8 @@ def failed_deliveries(store: Store, since: datetime, limit: int) -> list[Deliver
 
 
 def last_delivered(store: Store) -> dict[str, Delivery]:
-    query = "SELECT webhook, arg_max(record, sequence) FROM deliveries WHERE state = 'delivered' GROUP BY webhook"
-    return {webhook: decode(text, type=Delivery) for webhook, text in store.rows(query)}
+    query = "SELECT arg_max(record, sequence) FROM deliveries WHERE state = 'delivered' GROUP BY webhook"
+    return {delivery.webhook: delivery for delivery in store.records(Delivery, query)}
 
 
 def lost_findings(store: Store, webhook: str) -> set[str]:

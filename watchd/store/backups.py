@@ -90,9 +90,8 @@ def _copy_and_verify(backup: Path, incoming: Path) -> list[str]:
                 connection.execute(f'SELECT max(hash(COLUMNS(*))) FROM "{quoted}"').fetchall()
             return [name for (name,) in connection.execute("SELECT DISTINCT name FROM machines").fetchall()]
     except (duckdb.Error, BadInput) as error:
-        raise BadInput(
-            f"{backup} can't be restored: {str(error).splitlines()[0]}".replace(str(incoming), str(backup))
-        ) from None
+        why = str(error).splitlines()[0].replace(str(incoming), str(backup))
+        raise BadInput(f"{backup} can't be restored: {why}") from None
 
 
 def _refuse_if_held(project: Project) -> None:

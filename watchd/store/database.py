@@ -29,6 +29,11 @@ CONFIG: dict[str, Any] = {
     "threads": 1,
 }
 PATIENCE = 1.0  # seconds to wait for someone's quick query
+# Subqueries over a parameter that lists strings: each of them, and each as `id` beside its `place` in the list.
+_STRINGS = "from_json(?::JSON, '[\"VARCHAR\"]')"
+AMONG = f"SELECT unnest({_STRINGS})"
+NUMBERED = f"SELECT unnest(ids) AS id, generate_subscripts(ids, 1) - 1 AS place FROM (SELECT {_STRINGS} AS ids)"
+_UNUSABLE = duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, duckdb.SerializationException
 # When this changes, the copy outside the tree is renewed. It does not with each study, since a real copy takes time.
 _REVISION = (
     "SELECT (SELECT sum(hash(id, machine, undone)) FROM goldens), (SELECT sum(hash(id, finished)) FROM runs "
@@ -47,8 +52,13 @@ class Store:
     def machine_names(self) -> list[str]:
         return [self.only] if self.only else self.project.machine_names
 
+    def execute(self, query: str, *parameters: Any) -> duckdb.DuckDBPyConnection:
+        """A list, tuple or set goes in as JSON, for `AMONG` or `NUMBERED`. That binds far faster than a Python list."""
+        bound = [to_json(one) if isinstance(one, list | tuple | set) else one for one in parameters]
+        return self.connection.execute(query, bound)
+
     def rows(self, query: str, *parameters: Any) -> list[tuple[Any, ...]]:
-        return self.connection.execute(query, parameters).fetchall()
+        return self.execute(query, *parameters).fetchall()
 
     def column(self, query: str, *parameters: Any) -> list[Any]:
         return [row[0] for row in self.rows(query, *parameters)]
@@ -56,9 +66,9 @@ class Store:
     def records(self, kind: type[T], query: str, *parameters: Any) -> list[T]:
         return [decode(text, type=kind) for text in self.column(query, *parameters)]
 
-    def machines(self, name: str | None) -> str:
-        """A parameter for `among`: this machine, or with no name, each that the store covers."""
-        return to_json([name] if name else self.machine_names)
+    def machines(self, name: str | None) -> list[str]:
+        """This machine, or with no name, each that the store covers."""
+        return [name] if name else self.machine_names
 
     def commit(self, entry: Entry) -> None:
         """Blobs are taken from the project's cache."""
@@ -78,31 +88,18 @@ class Store:
 
     def lacking(self, digests: Iterable[str]) -> list[str]:
         wanted = sorted(digests)
-        return self.column(f"{among('?')} EXCEPT SELECT digest FROM blobs", to_json(wanted)) if wanted else []
+        return self.column(f"{AMONG} EXCEPT SELECT digest FROM blobs", wanted) if wanted else []
 
     def fetch_blobs(self, digests: Iterable[str]) -> None:
         """Puts stored blobs into the project's cache, where they are missing or damaged."""
         if missing := [digest for digest in digests if not has_blob(self.project.blobs, digest)]:
-            found = self.connection.execute(
-                f"SELECT digest, data FROM blobs WHERE digest IN ({among('?')})", [to_json(missing)]
-            )
+            found = self.execute(f"SELECT digest, data FROM blobs WHERE digest IN ({AMONG})", missing)
             while row := found.fetchone():
                 write_atomically(self.project.blobs / row[0], row[1])
 
     def require_own(self, doing: str) -> None:
         if self.held_by:
             raise Failure(f"can't {doing} while {self.held_by} holds the database open; close it there")
-
-
-def among(parameter: str) -> str:
-    """A subquery over a JSON list of strings, which binds far faster than a Python list."""
-    return f"SELECT unnest(from_json({parameter}::JSON, '[\"VARCHAR\"]'))"
-
-
-def numbered(parameter: str) -> str:
-    """As `among`, but with each string as `id`, beside its `place` in the list."""
-    ids = f"SELECT from_json({parameter}::JSON, '[\"VARCHAR\"]') AS ids"
-    return f"SELECT unnest(ids) AS id, generate_subscripts(ids, 1) - 1 AS place FROM ({ids})"
 
 
 def connect(path: Path, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
@@ -139,12 +136,7 @@ def opened(project: Project) -> Iterator[Store]:
             (revision,) = store.rows(_REVISION)
         if held_by is None:
             keep_copy(project.root, str(revision))
-    except (
-        duckdb.IOException,
-        duckdb.FatalException,
-        duckdb.TransactionException,
-        duckdb.SerializationException,
-    ) as error:
+    except _UNUSABLE as error:
         raise _unusable(error) from None
 
 

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from msgspec.json import decode
 
 from watchd.records.builds import Capture, Golden
-from watchd.store.database import Store, among
+from watchd.store.database import AMONG, Store
 from watchd.store.runs import add_build, add_cell, add_machine, cell_from, rows_as_fields
-from watchd.store.spool import Entry, to_json
+from watchd.store.spool import Entry
 
 
 def add_goldens(store: Store, entry: Entry, goldens: Sequence[Golden]) -> None:
     """A golden that is stored already keeps its place in the order."""
     if not goldens:
         return
-    places = dict(
-        store.rows(f"SELECT id, sequence FROM goldens WHERE id IN ({among('?')})", to_json([g.id for g in goldens]))
-    )
+    places = dict(store.rows(f"SELECT id, sequence FROM goldens WHERE id IN ({AMONG})", [g.id for g in goldens]))
     (last,) = store.column("SELECT coalesce(max(sequence), 0) FROM goldens")
     builds = {id(golden.build): golden.build for golden in goldens}
     keys = {identity: add_build(entry, build) for identity, build in builds.items()}
@@ -44,7 +42,7 @@ def departed_machines(store: Store) -> list[str]:
 def _load(store: Store, table: str, machine: str | None) -> list[Golden]:
     query = (
         "SELECT g.* EXCLUDE (sequence) REPLACE ([study, params::VARCHAR, variant] AS cell) "
-        f"FROM {table} g JOIN cells ON cells.id = g.cell WHERE machine IN ({among('?')}) ORDER BY sequence"
+        f"FROM {table} g JOIN cells ON cells.id = g.cell WHERE machine IN ({AMONG}) ORDER BY sequence"
     )
     rows = rows_as_fields(store, query, store.machines(machine))
     for row in rows:

@@ -1,6 +1,7 @@
 """Bulk reads for the site. A year of results is too many for records, so they come out as columns."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from msgspec.json import decode
 
@@ -8,19 +9,21 @@ from watchd.records.alerts import Notice
 from watchd.records.bisections import Bisection
 from watchd.records.results import StudyReport
 from watchd.records.site import Ledger, RunDetails
-from watchd.store.database import Store, among, numbered
+from watchd.store.database import AMONG, NUMBERED, Store
 from watchd.store.goldens import golden_history
 from watchd.store.runs import cell_from, find_runs, results_of
-from watchd.store.spool import to_json
 
 MOST_PAIRS = 48  # of a round's trials; a longer round is thinned evenly
 _NUMBERS = ("seconds", "golden_seconds", "change", "low", "high", "speedup")
+_CELLS = (
+    "SELECT id, row_number() OVER (ORDER BY study, id) - 1 AS place, (dense_rank() OVER (ORDER BY study))::INT AS study"
+    " FROM cells"
+)
 
 
 def load_ledger(store: Store, words: Sequence[str]) -> Ledger:
     """Verdicts come as places in `words`, whose last stands for none. `word` is the first that a result has."""
     runs = find_runs(store)[::-1]
-    named = store.rows("SELECT id, study, params, variant FROM cells ORDER BY study, id")
     machines = store.column("SELECT DISTINCT machine FROM goldens ORDER BY machine")
     goldens = [golden for machine in machines for golden in golden_history(store, machine)]
 
@@ -32,16 +35,15 @@ def load_ledger(store: Store, words: Sequence[str]) -> Ledger:
     status = code("CASE WHEN vanished THEN 'vanished' ELSE status END")
     query = (
         "SELECT * EXCLUDE (figures), least(status, latency, outputs, figures) AS word FROM ("
-        " SELECT r.place::INT AS run, c.place::INT AS cell, coalesce(g.place, -1)::INT AS golden, position,"
+        " SELECT r.place::INT AS run, c.place::INT AS cell, study, coalesce(g.place, -1)::INT AS golden, position,"
         f" {numbers}, interpreted, advisory, artefacts > 0 AS artefacts, {status} AS status,"
         f" {code('speed')} AS speed, coalesce(bit_equal, false) AS bit_equal, bit_equal IS NOT NULL AS compared,"
         f" {code('latency')} AS latency, {code('outputs')} AS outputs, {code('figures')} AS figures"
-        f" FROM results JOIN ({numbered('$1')}) r ON r.id = run JOIN ({numbered('$2')}) c ON c.id = cell"
-        f" LEFT JOIN ({numbered('$3')}) g ON g.id = golden)"
+        f" FROM results JOIN ({NUMBERED}) r ON r.id = run JOIN ({_CELLS}) c ON c.id = cell"
+        f" LEFT JOIN ({NUMBERED}) g ON g.id = golden)"
     )
-    ids = ([run.id for run in runs], [row[0] for row in named], [golden.id for golden in goldens])
-    columns = store.connection.execute(query, [to_json(listed) for listed in ids]).fetchnumpy()
-    cells = [cell_from(*row[1:]) for row in named]
+    columns = store.execute(query, [run.id for run in runs], [golden.id for golden in goldens]).fetchnumpy()
+    cells = [cell_from(*row) for row in store.rows("SELECT study, params, variant FROM cells ORDER BY study, id")]
     return Ledger(runs, cells, goldens, dict(columns))
 
 
@@ -53,13 +55,14 @@ def load_run_details(
     span = min(wanted), max(wanted)
     for run, result in results_of(store, wanted):
         found[run].results.append(result)
-    for run, text in store.rows("SELECT run, record FROM study_runs WHERE run BETWEEN ? AND ? ORDER BY study", *span):
-        if run in found:
-            found[run].studies.append(decode(text, type=StudyReport))
-    query = "SELECT run, reason, list(cell) FROM results WHERE run BETWEEN ? AND ? AND reason <> '' GROUP BY ALL"
-    for run, reason, cells in store.rows(query, *span):
-        if run in found:
-            found[run].reasons.update(dict.fromkeys(cells, reason))
+    within = f"run BETWEEN ? AND ? AND run IN ({AMONG})"
+    query = f"SELECT run, study, record FROM study_runs WHERE {within} ORDER BY study"
+    for run, study, text in store.rows(query, *span, [*wanted]):
+        own = tuple(result for result in found[run].results if result.cell.study == study)
+        found[run].studies.append(replace(decode(text, type=StudyReport), results=own))
+    query = f"SELECT run, reason, list(cell) FROM results WHERE {within} AND reason <> '' GROUP BY ALL"
+    for run, reason, cells in store.rows(query, *span, [*wanted]):
+        found[run].reasons.update(dict.fromkeys(cells, reason))
     for run, cell, text in _trials(store, span, [run + cell for run, cells in plotted.items() for cell in cells]):
         found[run].trials[cell] = text
     return found
@@ -78,10 +81,10 @@ def _trials(store: Store, span: tuple[str, str], keys: Sequence[str]) -> list[tu
         "} ORDER BY round)) FROM ("
         " SELECT *, 10 ** floor(log10(greatest(list_min(candidate), 1e-9)) - 3) AS unit,"
         f" greatest(1, ceil(len(candidate) / {MOST_PAIRS}))::INT AS stride"
-        f" FROM rounds WHERE run BETWEEN ? AND ? AND run || cell IN ({among('?')})"
+        f" FROM rounds WHERE run BETWEEN ? AND ? AND run || cell IN ({AMONG})"
         ") GROUP BY run, cell",
         *span,
-        to_json(keys),
+        keys,
     )
 
 

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 from watchd.files import children
 from watchd.records.builds import Source
-from watchd.store.database import Store, among
-from watchd.store.spool import to_json
+from watchd.store.database import AMONG, Store
 
 
 def expired_runs(store: Store, before: datetime, keep: int | None) -> list[str]:
@@ -25,25 +24,24 @@ def needed_sources(store: Store, expired: Sequence[str]) -> list[Source]:
     """Of every golden, past ones too, since a rollback may bring them back; and of the runs that stay."""
     query = (
         "SELECT source FROM builds WHERE key IN (SELECT build FROM goldens "
-        f"UNION SELECT build FROM runs WHERE NOT pruned AND id NOT IN ({among('?')}))"
+        f"UNION SELECT build FROM runs WHERE NOT pruned AND id NOT IN ({AMONG}))"
     )
-    return store.records(Source, query, to_json(expired))
+    return store.records(Source, query, expired)
 
 
 def drop_expired(store: Store, expired: Sequence[str], source_blobs: Collection[str]) -> None:
-    runs, execute = to_json(expired), store.connection.execute
     store.connection.begin()
-    execute(f"DELETE FROM rounds WHERE run IN ({among('?')})", [runs])
-    execute(f"UPDATE runs SET pruned = true WHERE id IN ({among('?')})", [runs])
-    execute(f"DELETE FROM deliveries WHERE state <> 'waiting' AND (record ->> 'run') IN ({among('?')})", [runs])
-    execute(
-        f"DELETE FROM blobs WHERE digest NOT IN ({among('?')}"
+    store.execute(f"DELETE FROM rounds WHERE run IN ({AMONG})", expired)
+    store.execute(f"UPDATE runs SET pruned = true WHERE id IN ({AMONG})", expired)
+    store.execute(f"DELETE FROM deliveries WHERE state <> 'waiting' AND (record ->> 'run') IN ({AMONG})", expired)
+    store.execute(
+        f"DELETE FROM blobs WHERE digest NOT IN ({AMONG}"
         " UNION SELECT unnest(capture ->> '$.output.arrays[*].digest') FROM goldens"
         " UNION SELECT unnest((record ->> '$.capture.output.arrays[*].digest') || (record ->> '$.artefacts[*].digest'))"
         "  FROM results"
         "  WHERE run IN (SELECT id FROM runs WHERE NOT pruned))",
-        [to_json(sorted(source_blobs))],
+        sorted(source_blobs),
     )
     if not children(store.project.state / "spool"):
-        execute("DELETE FROM applied")
+        store.execute("DELETE FROM applied")
     store.connection.commit()

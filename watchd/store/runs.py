@@ -10,10 +10,9 @@ from msgspec.json import decode
 
 from watchd.errors import BadInput, unknown
 from watchd.records.builds import Build, Cell, Environment, Machine, Source, digest_of, fields_of
-from watchd.records.evidence import Side
 from watchd.records.results import Result, Run, RunReport, StudyReport
-from watchd.store.database import Store, among
-from watchd.store.spool import Entry, to_json
+from watchd.store.database import AMONG, Store
+from watchd.store.spool import Entry
 
 
 def utc(time: datetime) -> datetime:
@@ -75,9 +74,12 @@ def add_study(entry: Entry, run: str, report: StudyReport) -> None:
         )
     for cell, rounds in report.rounds.items():
         for index, one in enumerate(rounds):
-            plain = fields_of(one, "calls", "placements", "confirms", "discarded", "device", "reference")
-            sides = _side("candidate", one.candidate) | _side("golden", one.golden)
-            entry.add("rounds", run=run, cell=cell, round=index, **plain, **sides)
+            row = fields_of(one, "calls", "placements", "confirms", "discarded", "device", "reference")
+            for name, side in fields_of(one, "candidate", "golden").items():
+                row[name] = side and side.trials
+                row[f"{name}_singles"] = side and side.singles
+                row[f"{name}_figures"] = side and side.figures
+            entry.add("rounds", run=run, cell=cell, round=index, **row)
 
 
 def _worst_figure(result: Result) -> str | None:
@@ -86,17 +88,9 @@ def _worst_figure(result: Result) -> str | None:
     return "slower" if "slower" in verdicts else "worse" if "worse" in verdicts else leaning
 
 
-def _side(name: str, side: Side | None) -> dict[str, Any]:
-    return {
-        name: side and side.trials,
-        f"{name}_singles": side and side.singles,
-        f"{name}_figures": side and side.figures,
-    }
-
-
 def rows_as_fields(store: Store, query: str, *parameters: Any) -> list[dict[str, Any]]:
     """Rows of runs or goldens, with a Build and a Machine in place of their keys, and with times in UTC."""
-    found = store.connection.execute(query, parameters)
+    found = store.execute(query, *parameters)
     names = [column[0] for column in found.description]
     if not (rows := [dict(zip(names, row, strict=True)) for row in found.fetchall()]):
         return []
@@ -104,8 +98,8 @@ def rows_as_fields(store: Store, query: str, *parameters: Any) -> list[dict[str,
         key: Build(name, decode(source, type=Source), Environment(python, json.loads(packages), json.loads(compiler)))
         for key, name, source, python, packages, compiler in store.rows(
             "SELECT key, builds.id, source, python, packages, compiler "
-            f"FROM builds JOIN environments ON environments.id = environment WHERE key IN ({among('?')})",
-            to_json(list({row["build"] for row in rows})),
+            f"FROM builds JOIN environments ON environments.id = environment WHERE key IN ({AMONG})",
+            {row["build"] for row in rows},
         )
     }
     machines = {
@@ -132,10 +126,10 @@ def named_run(store: Store, name: str) -> Run:
     """A run by its id, or by an end of it that fits no other."""
     found = find_runs(store, "id = ?", name)
     found = found or find_runs(store, "starts_with(id, ?) OR ends_with(id, ?)", name, name, limit=2)
-    if len(found) != 1:
-        raise BadInput(
-            f"{name!r} fits several runs" if found else unknown("run", name, [run.id for run in recent_runs(store, 12)])
-        )
+    if not found:
+        raise BadInput(unknown("run", name, [run.id for run in recent_runs(store, 12)]))
+    if len(found) > 1:
+        raise BadInput(f"{name!r} fits several runs")
     return found[0]
 
 
@@ -204,8 +198,8 @@ def load_report(store: Store, run: Run) -> RunReport:
 
 def results_of(store: Store, cells: Mapping[str, Collection[str]]) -> list[tuple[str, Result]]:
     """Takes cells' ids by run. Asked run by run, DuckDB skips the records of all the others."""
-    query = f"SELECT record FROM results WHERE run = ? AND cell IN ({among('?')}) ORDER BY position"
-    return [(run, one) for run, own in cells.items() for one in store.records(Result, query, run, to_json([*own]))]
+    query = f"SELECT record FROM results WHERE run = ? AND cell IN ({AMONG}) ORDER BY position"
+    return [(run, one) for run, own in cells.items() for one in store.records(Result, query, run, [*own])]
 
 
 def latest_results(store: Store, machine: str) -> list[tuple[str, Result]]:

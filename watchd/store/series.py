@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from watchd.records.builds import fields_of
 from watchd.records.history import Series
-from watchd.store.database import Store, among
+from watchd.store.database import AMONG, Store
 from watchd.store.runs import cell_from, utc
-from watchd.store.spool import Entry, to_json
+from watchd.store.spool import Entry
 
 
 def imported_series(store: Store) -> list[Series]:
@@ -23,7 +24,7 @@ def imported_series(store: Store) -> list[Series]:
 
 def measured_series(store: Store, cells: Collection[str] | None = None) -> list[Series]:
     """The candidate's seconds for each machine and cell, over the runs that were no side run. By name and machine."""
-    chosen = "true" if cells is None else f"cell IN ({among('?')})"
+    chosen = "true" if cells is None else f"cell IN ({AMONG})"
     rows = store.rows(
         "SELECT cell, study, params, variant, machine, times, seconds, commits FROM ("
         " SELECT cell, machine, list(started ORDER BY started, run) AS times,"
@@ -31,7 +32,7 @@ def measured_series(store: Store, cells: Collection[str] | None = None) -> list[
         " FROM results JOIN runs ON runs.id = run LEFT JOIN builds ON builds.key = runs.build"
         f" WHERE NOT side AND seconds IS NOT NULL AND {chosen} GROUP BY cell, machine"
         ") JOIN cells ON cells.id = cell",
-        *([] if cells is None else [to_json(list(cells))]),
+        *([] if cells is None else [list(cells)]),
     )
     found = [
         Series(key, cell_from(*cell).label, machine, "s", "lower", tuple(map(utc, times)), (*seconds,), (*commits,))
@@ -45,13 +46,11 @@ def add_points(store: Store, additions: Iterable[Series]) -> None:
     entry = Entry()
     (position,) = store.column("SELECT coalesce(max(position), 0) FROM points")
     for series in additions:
-        key = series.id
-        entry.add("series", id=key, name=series.name, machine=series.machine, unit=series.unit, better=series.better)
+        entry.add("series", **fields_of(series, "id", "name", "machine", "unit", "better"))
         for time, value, commit in zip(series.times, series.values, series.commits, strict=True):
             position += 1
-            entry.add(
-                "points", id=f"p{position}", series=key, time=time, commit_hash=commit, value=value, position=position
-            )
+            point = {"time": time, "commit_hash": commit, "value": value}
+            entry.add("points", id=f"p{position}", series=series.id, **point, position=position)
     store.commit(entry)
 
 
@@ -59,11 +58,11 @@ def remove_points(store: Store, indices: Mapping[str, Collection[int]]) -> None:
     """By series id, and index in `imported_series`. A series goes with its last point."""
     store.require_own("undo an import")
     store.connection.begin()
-    store.connection.execute(
+    store.execute(
         "DELETE FROM points WHERE id IN (SELECT id FROM ("
         " SELECT id, series || ' ' || (row_number() OVER (PARTITION BY series ORDER BY time, position) - 1) AS place"
-        f" FROM points) WHERE place IN ({among('?')}))",
-        [to_json([f"{series} {index}" for series, listed in indices.items() for index in listed])],
+        f" FROM points) WHERE place IN ({AMONG}))",
+        [f"{series} {index}" for series, listed in indices.items() for index in listed],
     )
-    store.connection.execute("DELETE FROM series WHERE id NOT IN (SELECT series FROM points)")
+    store.execute("DELETE FROM series WHERE id NOT IN (SELECT series FROM points)")
     store.connection.commit()

@@ -1,6 +1,7 @@
 """The steps that were last found in each series, and the columns in which a cell's are looked for."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,14 +9,14 @@ from watchd.judge.steps.cell_steps import NO_GOLDEN, Track
 from watchd.records.builds import Cell, digest_of
 from watchd.records.history import SeriesSteps, Step
 from watchd.records.results import Run
-from watchd.store.database import Store, among, numbered
+from watchd.store.database import AMONG, NUMBERED, Store
 from watchd.store.runs import cell_from, find_runs
-from watchd.store.spool import Entry, to_json
+from watchd.store.spool import Entry
 
 # Numbers only: as Python objects, a year of 2,000 cells would take longer to fetch than to judge.
 # A verdict may rest on the mean, and then its change is not that of the times.
 _POINTS = f"""
-    WITH wanted AS ({numbered("?")}), main AS ({numbered("?")}), origins AS (
+    WITH wanted AS ({NUMBERED}), main AS ({NUMBERED}), origins AS (
         SELECT goldens.id, coalesce(main.place, {NO_GOLDEN} - sequence) AS number
         FROM goldens LEFT JOIN main ON main.id = goldens.run
     )
@@ -66,22 +67,19 @@ def timed_cells(store: Store, runs: Sequence[str]) -> list[tuple[Cell, float, bo
         "SELECT study, params, variant, (record ->> '$.latency.threshold')::DOUBLE, (record ->> '$.advisory')::BOOLEAN "
         "FROM results JOIN cells ON cells.id = cell SEMI JOIN ("
         " SELECT cell, arg_max(run, sequence) AS run FROM results JOIN runs ON runs.id = run"
-        f" WHERE run IN ({among('?')}) AND seconds > 0 GROUP BY cell"
-        f") last USING (cell, run) WHERE run IN ({among('?')}) ORDER BY study, position, cell",
-        to_json(runs),
-        to_json(runs),
+        f" WHERE run IN ({AMONG}) AND seconds > 0 GROUP BY cell"
+        f") last USING (cell, run) WHERE run IN ({AMONG}) ORDER BY study, position, cell",
+        runs,
+        runs,
     )
     return [(cell_from(*cell), least, advisory) for *cell, least, advisory in rows]
 
 
 def tracks(store: Store, runs: Sequence[Run], cells: Sequence[Cell]) -> list[Track]:
     """One for each cell. Their runs are positions in `runs`."""
-    lists = [to_json([one.id for one in listed]) for listed in (cells, runs)]
-    found = {name: np.asarray(column) for name, column in store.connection.execute(_POINTS, lists).fetchnumpy().items()}
+    points = store.execute(_POINTS, [cell.id for cell in cells], [run.id for run in runs]).fetchnumpy()
+    found = {name: np.asarray(column) for name, column in points.items()}
     order = np.argsort(found["cell"] * len(runs) + found["run"])
     starts = np.searchsorted(found.pop("cell")[order], np.arange(len(cells) + 1))
     columns = {name: column[order] for name, column in found.items()}
-    return [
-        Track(**{name: column[starts[i] : starts[i + 1]] for name, column in columns.items()})
-        for i in range(len(cells))
-    ]
+    return [Track(**{name: column[start:end] for name, column in columns.items()}) for start, end in pairwise(starts)]

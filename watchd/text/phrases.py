@@ -46,9 +46,8 @@ def amount(value: float | None, unit: str) -> str:
 def rate(kind: str, value: float) -> str:
     steps = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
     scale, prefix = next((step for step in steps if value >= step[0]), steps[-1])
-    return f"{number(value / scale)} {prefix}" + {"bytes": "B/s", "operations": "op/s"}.get(
-        kind, " items/s" if prefix else "items/s"
-    )
+    unit = {"bytes": "B/s", "operations": "op/s"}.get(kind, " items/s" if prefix else "items/s")
+    return f"{number(value / scale)} {prefix}{unit}"
 
 
 def percent(change: float) -> str:
@@ -122,9 +121,8 @@ def figure_name(name: str) -> str:
 def figure(found: Figure) -> str:
     how = found.reason or change(found.change, found.low, found.high)
     kind = "" if found.kind == "measured" else f" ({found.kind})"
-    return (
-        f"{figure_name(found.name)}{kind} {how}, {amount(found.golden, found.unit)} → {amount(found.value, found.unit)}"
-    )
+    values = f"{amount(found.golden, found.unit)} → {amount(found.value, found.unit)}"
+    return f"{figure_name(found.name)}{kind} {how}, {values}"
 
 
 def difference(found: Difference, *, brief: bool = False) -> str:

@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from watchd.builds import caches
 from watchd.config.project import Project
 from watchd.files import children, remove, write_atomically
 from watchd.host.control import Control, machine_turn, now
 from watchd.scheduling import queue
 from watchd.site.publishing import republish
 from watchd.store import backups, retention, runs
+from watchd.store.blobs import blobs_of
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import current_goldens
 from watchd.upkeep.caches import tidy_caches
@@ -66,16 +66,10 @@ def _cutoff(days: float) -> datetime:
 def _drop(store: Store, expired: list[str], cutoff: datetime) -> None:
     project = store.project
     if expired:
-        sources = retention.needed_sources(store, expired)
-        cached = {path.name for path in children(project.blobs)}
-        store.fetch_blobs({source.digest for source in sources})
-        present = [source for source in sources if (project.blobs / source.digest).exists()]
-        retention.drop_expired(
-            store, expired, {digest for source in present for digest in caches.source_blobs(project, source)}
-        )
-        for path in children(project.blobs):
-            if path.name not in cached:
-                path.unlink()
+        cached = set(children(project.blobs))
+        retention.drop_expired(store, expired, blobs_of(store, retention.needed_sources(store, expired)))
+        for path in set(children(project.blobs)) - cached:
+            path.unlink()
     for run in expired:
         remove(project.logs / run)
     # Logs of `compare` and the like belong to no stored run.

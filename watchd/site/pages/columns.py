@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from watchd.judge.findings.symptoms import FAILING, TROUBLES
 from watchd.records.alerts import KINDS
+from watchd.records.builds import grouped
 from watchd.records.site import Columns, Ledger
 from watchd.report.headline import ORDER
 
@@ -51,29 +52,20 @@ def groups(keys: NDArray[Any], rows: Rows) -> Iterator[tuple[int, Rows]]:
 
 def rows_by_run(ledger: Ledger) -> dict[str, Rows]:
     """Each run's rows in the order of its report."""
-    columns, studies = ledger.columns, study_numbers(ledger)
+    columns = ledger.columns
     found = {run.id: np.empty(0, np.intp) for run in ledger.runs}
     for run, rows in groups(columns["run"], np.arange(len(columns["run"]))):
-        found[ledger.runs[run].id] = rows[np.lexsort((columns["position"][rows], studies[columns["cell"][rows]]))]
+        found[ledger.runs[run].id] = rows[np.lexsort((columns["position"][rows], columns["study"][rows]))]
     return found
-
-
-def study_numbers(ledger: Ledger) -> NDArray[np.intp]:
-    """For each cell, its study's place among the sorted names."""
-    places = {name: place for place, name in enumerate(sorted({cell.study for cell in ledger.cells}))}
-    return np.array([places[cell.study] for cell in ledger.cells], np.intp)
 
 
 def trends(ledger: Ledger, by_run: dict[str, Rows]) -> dict[tuple[str, str], Rows]:
     """By machine and cell id, oldest first. Side runs make no trend points."""
-    parts: dict[str, list[Rows]] = {}
-    for run in ledger.runs:
-        if not run.side:
-            parts.setdefault(run.machine.name, []).append(by_run[run.id])
+    main = grouped((run for run in ledger.runs if not run.side), lambda run: run.machine.name)
     return {
         (machine, ledger.cells[cell].id): rows
-        for machine, own in sorted(parts.items())
-        for cell, rows in groups(ledger.columns["cell"], np.concatenate(own))
+        for machine in sorted(main)
+        for cell, rows in groups(ledger.columns["cell"], np.concatenate([by_run[run.id] for run in main[machine]]))
     }
 
 

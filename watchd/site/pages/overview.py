@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import zip_longest
 
-import numpy as np
-
+from watchd.records.builds import grouped
 from watchd.records.history import Step
-from watchd.records.results import Run
+from watchd.records.results import Result, Run
 from watchd.report import page_paths
 from watchd.site.pages import columns
 from watchd.site.pages.rendering import File, Site, script, version
@@ -63,20 +62,7 @@ def standing(site: Site) -> tuple[str, str]:
 
 def files(site: Site) -> Iterator[File]:
     current = [(machine, result) for machine, own in site.current.items() for _, result in own]
-    index = script(
-        "CELLS",
-        [
-            (
-                result.cell.id,
-                phrases.printable(result.cell.label),
-                machine,
-                site.word(machine, result),
-                result.latency and result.latency.change and round(result.latency.change, 4),
-            )
-            for machine, result in current
-            if result.cell.variant is not None
-        ],
-    )
+    index = script("CELLS", [_searchable(site, machine, r) for machine, r in current if r.cell.variant is not None])
     yield "data/cells.js", index
     studies = sum(len({result.cell.study for _, result in own}) for own in site.current.values())
     most = min(MOST_COLUMNS, max(7, MOST_SQUARES // max(studies, 1)))
@@ -95,6 +81,12 @@ def files(site: Site) -> Iterator[File]:
         steps=_steps(site)[:RECENT_STEPS],
         index=version(index),
     )
+
+
+def _searchable(site: Site, machine: str, result: Result) -> tuple[str, str, str, str, float | None]:
+    change = result.latency.change if result.latency else None
+    label = phrases.printable(result.cell.label)
+    return result.cell.id, label, machine, site.word(machine, result), change and round(change, 4)
 
 
 def _worst(site: Site, rows: columns.Rows) -> str:
@@ -134,21 +126,18 @@ def _slots(runs: Sequence[Run], most: int) -> list[Slot]:
 def _rows(site: Site, machine: str, slots: Sequence[Slot]) -> list[Row]:
     """A machine's studies, worst first."""
     ledger, rows = site.ledger, {}
-    names, numbers = sorted({cell.study for cell in ledger.cells}), columns.study_numbers(ledger)
-    for study in sorted({result.cell.study for _, result in site.current[machine]}):
-        own = [(machine, result) for _, result in site.current[machine] if result.cell.study == study]
+    for study, own in sorted(grouped(site.current[machine], lambda one: one[1].cell.study).items()):
         words = {site.word(machine, result) for _, result in own if not result.advisory}
         worst = next((word for word in (*columns.WORDS, "accepted") if word in words), "ok")
-        rows[study] = Row(study, [None] * len(slots), worst, site.tally(own))
+        rows[study] = Row(study, [None] * len(slots), worst, site.tally([(machine, result) for _, result in own]))
     for place, (_, runs) in enumerate(slots):
         for run in (run for run in runs if run.machine.name == machine):
-            results = site.by_run[run.id]
-            for number, part in columns.groups(numbers[ledger.columns["cell"][results]], np.arange(len(results))):
-                if (row := rows.get(names[number])) is None:
+            for _, part in columns.groups(ledger.columns["study"], site.by_run[run.id]):
+                if (row := rows.get(ledger.cells[ledger.columns["cell"][part[0]]].study)) is None:
                     continue
-                word, before = _worst(site, results[part]), row.squares[place]
+                word, before = _worst(site, part), row.squares[place]
                 if before is None or columns.WORDS.index(word) <= columns.WORDS.index(before.word):
-                    row.squares[place] = Square(word, columns.tally(ledger.columns, results[part]), run.id)
+                    row.squares[place] = Square(word, columns.tally(ledger.columns, part), run.id)
             for row in rows.values() if run.state == "failed" else ():
                 row.squares[place] = row.squares[place] or Square("failed", "the run failed", run.id)
     return sorted(rows.values(), key=lambda row: TONES.index(columns.tone(row.word)))

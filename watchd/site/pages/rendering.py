@@ -23,7 +23,7 @@ from watchd.judge.findings.following import silencing
 from watchd.judge.findings.symptoms import worst_first
 from watchd.records.alerts import KINDS, Finding, Symptom
 from watchd.records.bisections import Answer, Bisection
-from watchd.records.builds import spell_case
+from watchd.records.builds import grouped, spell_case
 from watchd.records.results import Result, Run
 from watchd.records.site import Snapshot
 from watchd.report import headline, page_paths
@@ -84,9 +84,8 @@ class Site:
 
     def _current(self, machine: str) -> list[tuple[str, Result]]:
         """Without the cells that were retired, or that their study no longer has."""
-        latest, newest = self.snapshot.latest[machine], dict[str, str]()
-        for run, result in latest:
-            newest.setdefault(result.cell.study, run)
+        latest = self.snapshot.latest[machine]
+        newest = {result.cell.study: run for run, result in reversed(latest)}
         return [
             (run, result)
             for run, result in latest
@@ -146,10 +145,7 @@ class Site:
 
 def bundled(items: Sequence[T], key: Callable[[T], Hashable], most: int) -> list[list[T]]:
     """By key, in the order of each key's first. Past `most`, large bundles give way, so that none hides another."""
-    bundles: dict[Hashable, list[T]] = {}
-    for item in items:
-        bundles.setdefault(key(item), []).append(item)
-    kept, each = list(bundles.values())[:most], most
+    kept, each = list(grouped(items, key).values())[:most], most
     while sum(min(len(bundle), each) for bundle in kept) > most:
         each -= 1
     return [bundle[:each] for bundle in kept]

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from watchd.records.builds import Golden, Source, digest_of, spell_case
+from watchd.records.builds import Cell, Golden, Source, digest_of, grouped, spell_case
 from watchd.records.evidence import GpuReading
 from watchd.records.results import Run, RunReport
 from watchd.records.site import Attachment, RunDetails
@@ -26,30 +25,17 @@ _FLAGS = ("interpreted", "advisory", "compared", "bit_equal")
 _NOTABLE = [code for code, word in enumerate(columns.WORDS) if columns.tone(word) != "plain"]
 
 
-@dataclass(frozen=True)
-class BuildChanges:
-    """How this run's build differs from an earlier one."""
-
-    source: Source
-    changes: list[str]
-    cells: int = 0  # that have it as their golden; none for the run before
-
-
 class RunPages:
     def __init__(self, site: Site) -> None:
         self.site, self.ledger = site, site.ledger
-        self.studies = columns.study_numbers(site.ledger)
         self.listings: dict[bytes, File] = {}
         self.before: dict[str, Run | None] = {}
-        self.accepted: dict[str | None, list[str]] = {}
         last: dict[str, Run] = {}
         for run in self.ledger.runs:
             self.before[run.id] = last.get(run.machine.name)
             if run.build and not run.side and len(site.by_run[run.id]):
                 last[run.machine.name] = run
-        for golden in self.ledger.goldens:
-            if golden.action in ("new", "ratchet"):
-                self.accepted.setdefault(golden.run, []).append(golden.cell.id)
+        self.accepted = grouped((g for g in self.ledger.goldens if g.action in ("new", "ratchet")), lambda g: g.run)
         # Thousands of goldens share a few builds: each stands as the first that has its build and machine record.
         firsts: dict[tuple[int, int], int] = {}
         places = [firsts.setdefault((id(g.build), id(g.machine)), i) for i, g in enumerate(self.ledger.goldens)]
@@ -71,17 +57,13 @@ class RunPages:
         worst = np.lexsort((-size, word, advisory, ~notable))
         worst = worst if len(rows) <= MOST_PLOTTED else worst[: notable.sum()]
         # One result of each kind, in each study where it is notable, gives the headline that all of them would.
-        kinds = ((self.studies[cells] + 1) * notable * len(columns.WORDS) + word) * 2 + advisory
+        kinds = (data["study"][rows] * notable * len(columns.WORDS) + word) * 2 + advisory
         read = [worst[:MOST_READ], np.unique(kinds, return_index=True)[1], np.flatnonzero(data["artefacts"][rows])]
         return self._ids(cells[np.concatenate(read)]), self._ids(cells[worst[:MOST_PLOTTED]])
 
     def files(self, run: Run, known: RunDetails, attachments: Sequence[Attachment]) -> Iterator[File]:
         data, rows = self.ledger.columns, self.site.by_run[run.id]
-        studies = [
-            replace(study, results=tuple(result for result in known.results if result.cell.study == study.study))
-            for study in known.studies
-        ]
-        report = RunReport(run, tuple(studies), tuple(self.accepted.get(run.id, ())))
+        report = RunReport(run, tuple(known.studies), tuple(golden.cell.id for golden in self.accepted[run.id]))
         verdict, mood = headline.headline(report)
         findings = headline.findings_in(report)
         listing = self._listing(run)
@@ -123,30 +105,22 @@ class RunPages:
         """The names of a run's cells, in one file for all the runs that have the same."""
         places = self.ledger.columns["cell"][self.site.by_run[run.id]]
         if (key := places.tobytes()) not in self.listings:
-            cells = [self.ledger.cells[place] for place in places.tolist()]
-            names = [
-                (
-                    c.id,
-                    *map(phrases.printable, (c.study, spell_case(c.case), c.variant or "")),
-                    c.id in self.site.charted,
-                )
-                for c in cells
-            ]
-            data = script("CELLS", names)
+            data = script("CELLS", [self._names(self.ledger.cells[place]) for place in places.tolist()])
             self.listings[key] = f"data/cells/{version(data)}.js", data
         return self.listings[key]
 
-    def _comparisons(self, run: Run) -> list[BuildChanges]:
+    def _names(self, cell: Cell) -> tuple[str | bool, ...]:
+        names = map(phrases.printable, (cell.study, spell_case(cell.case), cell.variant or ""))
+        return cell.id, *names, cell.id in self.site.charted
+
+    def _comparisons(self, run: Run) -> list[tuple[Source, list[str], int]]:
+        """The run before, then each golden build: its source, what else differs, and how many cells it is golden of."""
         if run.build is None:
             return []
         used = Counter(self.basis[self.ledger.columns["golden"][self.site.by_run[run.id]]].tolist())
         earlier: list[tuple[Run | Golden | None, int]] = [(self.before[run.id], 0)]
         earlier += [(self.ledger.goldens[place], cells) for place, cells in used.most_common() if place >= 0]
-        return [
-            BuildChanges(one.build.source, environment_changes(one, run), cells)
-            for one, cells in earlier
-            if one and one.build
-        ]
+        return [(one.build.source, environment_changes(one, run), n) for one, n in earlier if one and one.build]
 
 
 def _readings(readings: Sequence[GpuReading]) -> dict[str, str]:

@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from markupsafe import Markup
-
-from watchd.records.builds import spell, spell_case
-from watchd.records.results import Figure, Reference, Result, Run, StudyReport
+from watchd.records.builds import grouped, spell, spell_case
+from watchd.records.results import Figure, Reference, Result
 from watchd.report import page_paths
 from watchd.site.pages.downloads import result_row, table_files
 from watchd.site.pages.rendering import SPARK_POINTS, File, Site, sparkline
@@ -17,29 +14,31 @@ from watchd.text import phrases
 QUIET_CHANGE = 0.1  # a sparkline's height stands for at least this
 
 
-@dataclass(frozen=True)
 class Section:
-    machine: str
-    run: Run  # the newest
-    report: StudyReport
-    results: list[Result]
-    older: dict[str, Run]  # by cell id, where the newest run left the cell out
-    tally: str
-    variants: dict[str, str]  # each with "reference", "advisory" or nothing
-    cases: dict[str, dict[str, Result]]  # by case, then variant
-    sparks: dict[str, Markup]
-    stages: list[str]
-    metrics: list[str]
-    scaling: list[dict[str, Any]]
+    """One machine's part of the page. `own` has each cell's last result with its run's id, newest first."""
+
+    def __init__(self, site: Site, study: str, machine: str, own: Sequence[tuple[str, Result]]) -> None:
+        self.machine, self.run, self.report = machine, site.runs[own[0][0]], site.snapshot.studies[machine, study]
+        self.results = results = [result for _, result in own]
+        self.older = {result.cell.id: site.runs[run] for run, result in own if run != self.run.id}
+        self.tally = site.tally([(machine, result) for result in results])
+        self.variants = _roles(results)
+        by_case = grouped((r for r in results if r.cell.variant is not None), lambda r: spell_case(r.cell.case))
+        self.cases = {case: {result.cell.variant: result for result in row} for case, row in by_case.items()}
+        recent = {result.cell.id: site.trends[machine, result.cell.id][-SPARK_POINTS:] for result in results}
+        changes = site.ledger.columns["change"]
+        self.sparks = {cell: sparkline(changes[rows].tolist(), QUIET_CHANGE) for cell, rows in recent.items()}
+        figures = dict.fromkeys(figure.name for result in results for figure in result.figures)
+        self.stages = [name for name in figures if name.startswith("stage:")]
+        self.metrics = [name for name in figures if name not in self.stages]
+        self.scaling = [_point(r) for r in results if r.cell.case and r.cell.variant] if len(by_case) > 1 else []
 
 
 def files(site: Site) -> Iterator[File]:
-    current: dict[str, dict[str, list[tuple[str, Result]]]] = {study: {} for study in site.studies}
-    for machine, own in site.current.items():
-        for run, result in own:
-            current[result.cell.study].setdefault(machine, []).append((run, result))
-    for study, machines in current.items():
-        sections = [_section(site, study, machine, own) for machine, own in machines.items()]
+    current = {machine: grouped(own, lambda one: one[1].cell.study) for machine, own in site.current.items()}
+    for study in site.studies:
+        machines = {machine: own[study] for machine, own in current.items() if study in own}
+        sections = [Section(site, study, machine, own) for machine, own in machines.items()]
         findings = [finding for finding in site.findings if finding.symptom.cell.study == study]
         yield site.render(
             page_paths.study_page(study),
@@ -56,35 +55,8 @@ def files(site: Site) -> Iterator[File]:
         yield from table_files(page_paths.study_page(study, "csv"), "results", rows)
 
 
-def _section(site: Site, study: str, machine: str, own: Sequence[tuple[str, Result]]) -> Section:
-    cases: dict[str, dict[str, Result]] = {}
-    for _, result in own:
-        if result.cell.variant is not None:
-            cases.setdefault(spell_case(result.cell.case), {})[result.cell.variant] = result
-    results = [result for _, result in own]
-    changes = site.ledger.columns["change"]
-    figures = dict.fromkeys(figure.name for result in results for figure in result.figures)
-    return Section(
-        machine,
-        site.runs[own[0][0]],
-        site.snapshot.studies[machine, study],
-        results,
-        {result.cell.id: site.runs[run] for run, result in own if run != own[0][0]},
-        site.tally([(machine, result) for result in results]),
-        _roles(results),
-        cases,
-        {
-            r.cell.id: sparkline(changes[site.trends[machine, r.cell.id][-SPARK_POINTS:]].tolist(), QUIET_CHANGE)
-            for r in results
-        },
-        [name for name in figures if name.startswith("stage:")],
-        [name for name in figures if not name.startswith("stage:")],
-        [_point(result) for result in results if result.cell.case and result.cell.variant] if len(cases) > 1 else [],
-    )
-
-
 def _roles(results: Sequence[Result]) -> dict[str, str]:
-    """The reference is the one measured variant that is not compared with it."""
+    """The reference is the one measured variant that is not compared with it. Most variants have no role."""
     compared = {result.cell.variant for result in results if result.reference}
     alone = {result.cell.variant for result in results if result.status == "ok"} - compared
     reference = alone if compared and len(alone) == 1 else set()

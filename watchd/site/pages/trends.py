@@ -1,13 +1,11 @@
 """The pages of cells and of imported series: values over time, with every machine overlaid."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from watchd.judge.causes import changes_between
-from watchd.records.alerts import Finding
-from watchd.records.builds import Golden
+from watchd.records.builds import Golden, grouped
 from watchd.records.history import Series, Step
 from watchd.records.results import Result, Run
 from watchd.report import page_paths
@@ -38,31 +36,17 @@ def environment_changes(before: Run | Golden, after: Run) -> list[str]:
 def cell_files(site: Site) -> Iterator[File]:
     runs = script("RUNS", _runs(site))
     yield "data/runs.js", runs
-    latest: dict[str, list[tuple[Run, Result]]] = defaultdict(list)
-    for machine in site.snapshot.latest.values():
-        for run, result in machine:
-            latest[result.cell.id].append((site.runs[run], result))
-    moves: dict[tuple[str, str], list[Golden]] = defaultdict(list)
-    for golden in site.ledger.goldens:
-        moves[golden.machine.name, golden.cell.id].append(golden)
-    findings: dict[str, list[Finding]] = defaultdict(list)
-    for finding in site.findings:
-        findings[finding.symptom.cell.id].append(finding)
-    runs_version = version(runs)
+    results = [(site.runs[run], result) for own in site.snapshot.latest.values() for run, result in own]
+    latest = grouped(results, lambda one: one[1].cell.id)
+    moves = grouped(site.ledger.goldens, lambda golden: golden.place)
+    findings = grouped(site.findings, lambda finding: finding.symptom.cell.id)
+    edition = version(runs)
     for key in site.charted:
-        own = latest[key]
+        own, page = latest[key], page_paths.cell_page(key)
         cell = own[0][1].cell
         lines = [_line(site, run.machine.name, result, moves[run.machine.name, key]) for run, result in own]
         data = {"name": phrases.printable(cell.label), "unit": "s", "lines": lines}
-        yield site.render(
-            page_paths.cell_page(key),
-            "cell.html",
-            cell=cell,
-            latest=own,
-            findings=findings[key],
-            data=data,
-            runs=runs_version,
-        )
+        yield site.render(page, "cell.html", cell=cell, latest=own, findings=findings[key], data=data, runs=edition)
 
 
 def _runs(site: Site) -> list[dict[str, Any] | None]:
@@ -125,11 +109,8 @@ def _step(step: Step, unit: str, interpreted: bool = False) -> dict[str, Any]:
 
 
 def series_files(site: Site) -> Iterator[File]:
-    alike: dict[tuple[str, str], list[Series]] = defaultdict(list)
-    for series in site.snapshot.series:
-        alike[series.name, series.unit].append(series)
     listed = []
-    for (name, unit), group in alike.items():
+    for (name, unit), group in grouped(site.snapshot.series, lambda one: (one.name, one.unit)).items():
         steps = {series.id: site.snapshot.steps.get((series.machine, series.id), ()) for series in group}
         lines = [
             {
@@ -141,9 +122,8 @@ def series_files(site: Site) -> Iterator[File]:
             }
             for series in group
         ]
-        data = script(
-            "TREND", {"name": phrases.printable(name), "unit": unit, "better": group[0].better, "lines": lines}
-        )
+        trend = {"name": phrases.printable(name), "unit": unit, "better": group[0].better, "lines": lines}
+        data = script("TREND", trend)
         shared = f"data/series/{version(data)}.js"
         yield shared, data
         for series in group:
