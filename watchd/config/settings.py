@@ -264,11 +264,15 @@ class Settings:
         names = [machine.name for machine in self.machine]
         if len(names) > MOST_MACHINES:
             raise ValueError(f"a project can have {MOST_MACHINES} [[machine]] entries, and this has {len(names)}")
-        if stray := next((name for one in self.schedule for name in one.machines if name not in names), None):
+        if (
+            stray := next((name for one in self.schedule for name in one.machines if name not in names), None)
+        ) is not None:
             raise ValueError(f"a [[schedule]] names an {unknown('machine', stray, names)}")
         for schedule in self.schedule if self.machine else ():
             chosen = [one for one in self.machine if one.name in (schedule.machines or names)]
-            if stray := next((name for name in schedule.studies if not any(m.takes([name]) for m in chosen)), None):
+            if (
+                stray := next((name for name in schedule.studies if not any(m.takes([name]) for m in chosen)), None)
+            ) is not None:
                 raise ValueError(
                     f"schedule {schedule.label!r} has the study {stray!r}, which none of its machines takes"
                 )

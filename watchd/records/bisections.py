@@ -97,7 +97,7 @@ class Bisection:
     reason: str | None = None
     answers: tuple[Answer, ...] = ()  # worst first
     left: tuple[Target, ...] = ()  # those that no answer explains
-    skipped: dict[str, str] = field(default_factory=dict)  # commits that were stepped round, and why
+    skipped: dict[str, str] = field(default_factory=dict)  # commits that were skipped, and why
     commits: dict[str, Commit] = field(default_factory=dict)
     looks: tuple[Comparison, ...] = ()  # its comparisons so far, kept only until it ends
     pairings: int = 0

@@ -71,7 +71,7 @@ def paragraphs(bisection: Bisection) -> list[list[str]]:
         found.append(["Not bisected; --case and --variant choose among these:", *_target_lines(bisection.left)])
     if bisection.skipped:
         lines = [f"  {commit[:8]} {phrases.shorten(why, 300)}" for commit, why in bisection.skipped.items()]
-        found.append([f"Stepped round {phrases.count(len(lines), 'commit')}:", *_some(lines, len(lines))])
+        found.append([f"Skipped {phrases.count(len(lines), 'commit')}:", *_some(lines, len(lines))])
     return found
 
 

@@ -95,7 +95,9 @@ def _detach(project: Project, options: Options, as_json: bool) -> None:
     source = project.settings.source
     if not (source.repo or source.ref or options.ref):  # otherwise only the run can tell which studies there are
         known = studies_in(project.root)
-        if stray := next((name for name in expanded(options.selection.studies, known) if name not in known), None):
+        if (
+            stray := next((name for name in expanded(options.selection.studies, known) if name not in known), None)
+        ) is not None:
             raise BadInput(unknown("study", stray, known))
     asked = Request(new_id(), now(), options)
     request, _ = queue.submit(project, asked)
