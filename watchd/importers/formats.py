@@ -25,14 +25,15 @@ from watchd.importers.tools import asv, github_action, google_benchmark, hyperfi
 from watchd.importers.units import Unit, parse_unit
 from watchd.text.patterns import matcher
 
+# Each tool's reader, and its signs: the `_outline` of its files holds one of these sets. The first that fits counts.
 TOOLS = {
-    "asv": (asv.recognises, asv.read),
-    "pyperf": (pyperf.recognises, pyperf.read),
-    "nvbench": (nvbench.recognises, nvbench.read),
-    "pytest-benchmark": (pytest_benchmark.recognises, pytest_benchmark.read),
-    "google-benchmark": (google_benchmark.recognises, google_benchmark.read),
-    "hyperfine": (hyperfine.recognises, hyperfine.read),
-    "github-action-benchmark": (github_action.recognises, github_action.read),
+    "asv": (asv.read, [{"commit_hash", "results"}]),
+    "pyperf": (pyperf.read, [{"benchmarks[].runs"}]),
+    "nvbench": (nvbench.read, [{"benchmarks[].states"}]),
+    "pytest-benchmark": (pytest_benchmark.read, [{"machine_info", "benchmarks"}, {"benchmarks[].stats"}]),
+    "google-benchmark": (google_benchmark.read, [{"context", "benchmarks"}, {"benchmarks[].real_time"}]),
+    "hyperfine": (hyperfine.read, [{"results[].command"}]),
+    "github-action-benchmark": (github_action.read, [{"entries{}"}]),
 }
 Found = tuple[str, Iterable[Measurement | Skipped]]
 
@@ -75,9 +76,8 @@ def read_file(path: Path, hints: Hints) -> Contents | None:
     if skipped and not measurements and found[0] not in TOOLS:
         raise BadInput(f"none of its rows is usable; {skipped[0].where}: {skipped[0].reason}")
     notes = [f"{path} is not UTF-8, and was read as Windows-1252; --encoding names another."] * guessed
-    return Contents(
-        str(path), found[0], datetime.fromtimestamp(path.stat().st_mtime, UTC), measurements, skipped, notes
-    )
+    modified = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    return Contents(str(path), found[0], modified, measurements, skipped, notes)
 
 
 def _recognise(text: str, path: Path, hints: Hints) -> Found | None:
@@ -101,9 +101,14 @@ def _recognise(text: str, path: Path, hints: Hints) -> Found | None:
 
 
 def _one_document(document: Any, path: Path, hints: Hints) -> Found | None:
-    for name, (recognises, read) in TOOLS.items():
-        if recognises(document):
-            return name, _naming(name, read(document, path, hints))
+    outline = _outline(document) if isinstance(document, dict) else set()
+    for tool, (read, signs) in TOOLS.items():
+        if any(sign <= outline for sign in signs):
+            try:
+                found = list(read(document, path, hints))
+            except BadInput as error:
+                raise BadInput(f"read as a file of {tool}: {error}") from None
+            return tool, found if tool == "github-action-benchmark" else told_apart(found)  # that one holds many runs
     if asv.is_companion(document):
         return None
     listed = document.get("points") if isinstance(document, dict) else document
@@ -117,11 +122,16 @@ def _one_document(document: Any, path: Path, hints: Hints) -> Found | None:
     return ("github-action-benchmark", told_apart(items)) if timeless else ("json", items)
 
 
-def _naming(tool: str, items: Iterable[Measurement | Skipped]) -> Iterator[Measurement | Skipped]:
-    try:
-        yield from items if tool == "github-action-benchmark" else told_apart(items)  # that one holds many runs
-    except BadInput as error:
-        raise BadInput(f"read as a file of {tool}: {error}") from None
+def _outline(document: dict[str, Any]) -> set[str]:
+    """Each `key`; also `key{}` if it holds an object, and `key[].inner` for the keys of the objects that it lists."""
+    outline = set(document)
+    for key, value in document.items():
+        if isinstance(value, dict):
+            outline.add(key + "{}")
+        elif isinstance(value, list):
+            inner = set[str]().union(*(entry for entry in value if isinstance(entry, dict)))
+            outline.update(f"{key}[].{name}" for name in inner)
+    return outline
 
 
 def _finished(items: Iterable[Measurement | Skipped], hints: Hints) -> Iterator[Measurement | Skipped]:

@@ -96,13 +96,11 @@ def told_apart(found: Iterable[Measurement | Skipped]) -> Iterator[Measurement |
 
 def finite(value: Any) -> float | None:
     """A JSON number, also one written as text."""
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
-        return None
     try:
         number = float(value)
-    except (ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError):
         return None
-    return number if math.isfinite(number) else None
+    return number if math.isfinite(number) and not isinstance(value, bool) else None
 
 
 def middle(samples: Iterable[Any]) -> float | None:
@@ -131,9 +129,3 @@ def shaped(document: Any, kind: type[T]) -> T:
     except (msgspec.ValidationError, UnicodeError) as error:
         cause = str(error).replace("`", "").replace("$.", "").replace("Object missing required field", "no key")
         raise BadInput(shorten(cause.replace("Expected", "expected").replace(" - at", " at"), 300)) from None
-
-
-def entries(document: Any, key: str) -> list[dict[str, Any]]:
-    """The objects listed under a key, for telling formats apart before their shape is checked."""
-    listed = document.get(key) if isinstance(document, dict) else None
-    return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []

@@ -46,6 +46,10 @@ class _History:
             return Unit(self.unit, 1 / unit.scale).convert(measurement.value)
         return measurement.count if self.unit == "ops" else None
 
+    def remember(self, series: Series, *, imported: bool) -> None:
+        for position, (time, value, commit) in enumerate(zip(series.times, series.values, series.commits, strict=True)):
+            self.minutes[_minute(time)].append(_Point(time, value, commit, position if imported else None))
+
 
 @dataclass(frozen=True)
 class Merge:
@@ -125,7 +129,7 @@ def _histories(files: Sequence[Contents], stored: dict[Key, Series], measured: I
             if (key := (measurement.name, measurement.machine)) not in histories:
                 if old := stored.get(key):
                     histories[key] = _History(old.unit, old.better, "an earlier import")
-                    _remember(histories[key], old, True)
+                    histories[key].remember(old, imported=True)
                 else:
                     histories[key] = _History(measurement.unit, None, _place(file, measurement))
             history = histories[key]
@@ -138,7 +142,7 @@ def _histories(files: Sequence[Contents], stored: dict[Key, Series], measured: I
             history.better = measurement.better or history.better
     for series in measured:
         if (key := (tidy(series.name), series.machine)) in histories:
-            _remember(histories[key], series, False)
+            histories[key].remember(series, imported=False)
     return histories
 
 
@@ -150,18 +154,13 @@ def _has(unit: str) -> str:
     return {"s": "is a time", "B": "is a size", "": "has no unit"}.get(unit, f"is in {quoted(unit)}")
 
 
-def _remember(history: _History, series: Series, imported: bool) -> None:
-    for position, (time, value, commit) in enumerate(zip(series.times, series.values, series.commits, strict=True)):
-        history.minutes[_minute(time)].append(_Point(time, value, commit, position if imported else None))
-
-
 def _minute(time: datetime) -> datetime:
     return time.replace(second=0, microsecond=0)
 
 
 def _imported_at(file: list[Measurement], histories: dict[Key, _History]) -> datetime | None:
     """A file with no time of its own is known by its values: it was imported if they all stand at one time."""
-    undated = [(histories[r.name, r.machine].minutes, r) for r in file if r.time is None]
+    undated = [(histories[one.name, one.machine].minutes, one) for one in file if one.time is None]
     if not undated:
         return None
 

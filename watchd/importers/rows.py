@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from watchd.errors import BadInput
 from watchd.importers.measurements import Better, Hints, Measurement, Skipped, finite, no_number, quoted, tidy
@@ -30,7 +31,7 @@ _CLOCK = re.compile(r"\d\d?[:.]\d\d(?!\d)")
 _BETTER: dict[str, Better | None] = {"": None, "lower": "lower", "higher": "higher"}
 
 
-class Row(msgspec.Struct, frozen=True, gc=False):
+class Row(Struct, frozen=True, gc=False):
     place: str
     name: str = ""
     time: str = ""
@@ -132,16 +133,12 @@ def _one_spelling(measurements: list[Measurement], field: str, hints: Hints) -> 
         return measurements
     if hints.letter_case:
         return [
-            msgspec.structs.replace(measurement, **{field: usual[text]})
-            if (text := getattr(measurement, field)) in usual
-            else measurement
-            for measurement in measurements
+            replace(one, **{field: usual[text]}) if (text := getattr(one, field)) in usual else one
+            for one in measurements
         ]
     # Two spellings that were both measured at one time are two things.
     other = "machine" if field == "name" else "name"
-    together = {
-        (getattr(measurement, field), (getattr(measurement, other), measurement.time)) for measurement in measurements
-    }
+    together = {(getattr(one, field), (getattr(one, other), one.time)) for one in measurements}
     distinct = {text for text, occasion in together if text in usual and (usual[text], occasion) in together}
     for measurement in measurements:
         if (text := getattr(measurement, field)) in usual and text not in distinct:

@@ -34,10 +34,6 @@ class _Result(Struct):
     version: Any = None
 
 
-def recognises(document: Any) -> bool:
-    return isinstance(document, dict) and "commit_hash" in document and "results" in document
-
-
 def is_companion(document: Any) -> bool:
     """machine.json or benchmarks.json, which lie among the results and hold none."""
     if not isinstance(document, dict) or "version" not in document:
@@ -60,19 +56,17 @@ def read(document: Any, path: Path, hints: Hints) -> Iterator[Measurement | Skip
             entry = dict(zip(file.result_columns, entry, strict=False))  # empty columns at the end are dropped
         found = shaped(entry, _Result) if isinstance(entry, dict) else _Result(entry)
         # An edit to a benchmark changes its version, and its results are no longer comparable.
-        version = re.sub(
-            r"^([0-9a-f]{8})[0-9a-f]{56}$", r"\1", str(found.version or file.benchmark_version.get(name) or "")
-        )
+        version = str(found.version or file.benchmark_version.get(name) or "")
+        version = re.sub(r"^([0-9a-f]{8})[0-9a-f]{56}$", r"\1", version)
         label = f" [{environment}{f', version {version}' if version else ''}]"
         for case, result in _cases(name, found):
             if (value := finite(result)) is not None:
                 unit = units.get(name) or _unit_by_name(name)
                 yield Measurement(name + case + label, value, unit, time, file.commit_hash, machine)
+            elif isinstance(result, float) and math.isnan(result):
+                yield Skipped(name + case, "it was skipped")
             else:
-                skipped = isinstance(result, float) and math.isnan(result)
-                yield Skipped(
-                    name + case, "it failed" if result is None else "it was skipped" if skipped else no_number(result)
-                )
+                yield Skipped(name + case, "it failed" if result is None else no_number(result))
 
 
 def _cases(name: str, found: _Result) -> list[tuple[str, Any]]:

@@ -33,10 +33,6 @@ class _File(Struct):
     entries: dict[str, list[_Entry]]
 
 
-def recognises(document: Any) -> bool:
-    return isinstance(document, dict) and isinstance(document.get("entries"), dict)
-
-
 def read(document: Any, path: Path, hints: Hints) -> Iterator[Measurement | Skipped]:
     for suite, listed in shaped(document, _File).entries.items():
         for entry in listed:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from watchd.errors import BadInput
-from watchd.importers.measurements import Hints, Measurement, Skipped, entries, finite, middle, quoted, shaped
+from watchd.importers.measurements import Hints, Measurement, Skipped, finite, middle, quoted, shaped
 from watchd.importers.times import read_time
 from watchd.importers.units import parse_unit
 
@@ -44,13 +44,6 @@ class Entry(NamedTuple):
     why: str = ""  # it has no value
     family: object = None
     repetition: int | None = None
-
-
-def recognises(document: Any) -> bool:
-    return isinstance(document, dict) and (
-        {"context", "benchmarks"} <= document.keys()
-        or any("real_time" in entry for entry in entries(document, "benchmarks"))
-    )
 
 
 def split_aggregate(name: str, names: Collection[str]) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from watchd.importers.measurements import Hints, Measurement, Skipped, entries, finite, middle, no_number, shaped
+from watchd.importers.measurements import Hints, Measurement, Skipped, finite, middle, no_number, shaped
 
 
 class _Time(Struct):
@@ -36,10 +36,6 @@ class _Result(Struct):
 
 class _File(Struct):
     results: list[_Result]
-
-
-def recognises(document: Any) -> bool:
-    return any("command" in entry for entry in entries(document, "results"))
 
 
 def read(document: Any, path: Path, hints: Hints) -> Iterator[Measurement | Skipped]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from watchd.importers.measurements import Hints, Measurement, Skipped, entries, finite, no_number, shaped
+from watchd.importers.measurements import Hints, Measurement, Skipped, finite, no_number, shaped
 
 # The first that a state has, with what it adds to the name. Means, since only recent versions write a median,
 # and a series that changed from one to the other would show a step.
@@ -46,10 +46,6 @@ class _Device(Struct):
 class _File(Struct):
     benchmarks: list[_Benchmark]
     devices: list[_Device] | None = None
-
-
-def recognises(document: Any) -> bool:
-    return any("states" in entry for entry in entries(document, "benchmarks"))
 
 
 def read(document: Any, path: Path, hints: Hints) -> Iterator[Measurement | Skipped]:

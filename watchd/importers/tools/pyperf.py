@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from watchd.errors import BadInput
-from watchd.importers.measurements import Hints, Measurement, Skipped, entries, middle, shaped
+from watchd.importers.measurements import Hints, Measurement, Skipped, middle, shaped
 from watchd.importers.times import read_times
 
 
@@ -26,10 +26,6 @@ class _File(Struct):
     metadata: dict[str, Any] = {}
 
 
-def recognises(document: Any) -> bool:
-    return any("runs" in entry for entry in entries(document, "benchmarks"))
-
-
 def read(document: Any, path: Path, hints: Hints) -> Iterator[Measurement | Skipped]:
     file = shaped(document, _File)
     for number, benchmark in enumerate(file.benchmarks, 1):
@@ -45,6 +41,5 @@ def read(document: Any, path: Path, hints: Hints) -> Iterator[Measurement | Skip
             continue
         dates = {str(date): "date" for run in benchmark.runs if (date := run.metadata.get("date", shared.get("date")))}
         time = min(read_times(dates, hints).values(), default=None)
-        yield Measurement(
-            name, value, unit, time, str(about.get("commit_id") or ""), host=str(about.get("hostname") or "")
-        )
+        commit, host = str(about.get("commit_id") or ""), str(about.get("hostname") or "")
+        yield Measurement(name, value, unit, time, commit, host=host)

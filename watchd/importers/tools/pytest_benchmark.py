@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from watchd.importers.measurements import Hints, Measurement, Skipped, entries, finite, no_number, shaped
+from watchd.importers.measurements import Hints, Measurement, Skipped, finite, no_number, shaped
 from watchd.importers.times import read_time
 
 
@@ -22,13 +22,6 @@ class _File(Struct):
     datetime: str | None = None
     commit_info: dict[str, Any] | None = None
     machine_info: dict[str, Any] | None = None
-
-
-def recognises(document: Any) -> bool:
-    return isinstance(document, dict) and (
-        {"machine_info", "benchmarks"} <= document.keys()
-        or any("stats" in entry for entry in entries(document, "benchmarks"))
-    )
 
 
 def read(document: Any, path: Path, hints: Hints) -> Iterator[Measurement | Skipped]:
