@@ -48,14 +48,8 @@ def identify(project: Project, source: Source) -> Build:
     python = interpreter(project.root, source.python)
     packages = locked_packages(read_lock(project, source)) if source.lock else python.packages
     environment = Environment(python.version, packages, compilers() if source.commands else {})
-    recipe = (
-        source.digest,
-        source.commands,
-        source.import_paths,
-        source.data if source.commands else sorted(source.data),
-        source.python,
-        source.lock,
-    )
+    data = source.data if source.commands else sorted(source.data)  # only a command can build its content in
+    recipe = source.digest, source.commands, source.import_paths, data, source.python, source.lock
     return Build(digest_of(recipe, asdict(environment))[:16], source, environment)
 
 
@@ -99,9 +93,8 @@ def _mended(project: Project, built: Built) -> bool:
     mark = built.folder / "in-use"
     if harmed - edited or mark.exists():
         # A cache is damaged, or a worker died in mid-call and may have left a lock or half a file.
-        for path in (built.caches, *(built.tree / name for name in set(_paths(built.tree)) - made), mark):
-            remove(path)
-        for path in list(built.tree.rglob("__pycache__")):
+        added = (built.tree / name for name in set(_paths(built.tree)) - made)
+        for path in (built.caches, *added, *built.tree.rglob("__pycache__"), mark):
             remove(path)
         write_seal(built.folder, seal_of(built.folder, seal))
     return made <= set(_paths(built.tree))
@@ -129,20 +122,16 @@ def _run(context: RunContext, built: Built, command: str) -> None:
     # A generator run by a command must be the build's copy too.
     paths = [str(built.tree / path) for path in built.build.source.import_paths]
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, (*paths, variables.get("PYTHONPATH"))))
-    timeout = project.settings.build.timeout
+    argv, timeout = ["/bin/sh", "-c", command], project.settings.build.timeout
     with context.log(f"_build-{built.build.id}") as log:
         log.write(f"$ {command}\n".encode())
-        status = run_logged(
-            context.guardian, ["/bin/sh", "-c", command], built.tree, variables, log, timeout, context.tick
-        )
+        status = run_logged(context.guardian, argv, built.tree, variables, log, timeout, context.tick)
     if status != 0:
         lines = log.last_lines()[1:]
         cause = next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "it printed nothing")
         ending = f"ran past build.timeout ({timeout:g} s)" if status is None else how_it_ended(status)
-        where = log.path.relative_to(project.root)
-        raise Failure(
-            project.secrets.redact(f"the build of {label} failed: `{command}` {ending}: {cause} (log: {where})")
-        )
+        message = f"the build of {label} failed: `{command}` {ending}: {cause}"
+        raise Failure(project.secrets.redact(f"{message} (log: {log.path.relative_to(project.root)})"))
 
 
 def fresh_copy(context: RunContext, built: Built) -> Built:

@@ -33,13 +33,14 @@ def output_blobs(project: Project, capture: Capture | None) -> set[str]:
 
 def needed_blobs(project: Project, sources: Sequence[Source], goldens: Sequence[Golden]) -> set[str]:
     needed = {digest for golden in goldens for digest in output_blobs(project, golden.capture)}
-    for source in _distinct(sources, goldens):
+    for source in all_sources(sources, goldens):
         with suppress(Failure):
             needed |= source_blobs(project, source)
     return needed
 
 
-def _distinct(sources: Sequence[Source], goldens: Sequence[Golden]) -> list[Source]:
+def all_sources(sources: Sequence[Source], goldens: Sequence[Golden]) -> list[Source]:
+    """These and the goldens' own, each once."""
     return list({repr(source): source for source in (*sources, *(golden.build.source for golden in goldens))}.values())
 
 
@@ -58,7 +59,7 @@ def tidy(
     builds = sorted(children(project.cache / "builds"), key=lambda folder: folder.stat().st_mtime, reverse=True)
     if len(builds) > spare_builds:
         wanted = set()
-        for source in _distinct(sources, goldens):
+        for source in all_sources(sources, goldens):
             with suppress(Failure, BadInput):  # such as a golden whose interpreter is gone
                 wanted.add(identify(project, source).id)
         for folder in [folder for folder in builds if folder.name not in wanted][spare_builds:]:

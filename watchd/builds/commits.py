@@ -66,9 +66,7 @@ class Commits:
 def describe_commits(repo: Path, commits: Iterable[str]) -> dict[str, Commit]:
     if not (feed := "".join(f"{commit}\n" for commit in commits)):
         return {}
-    shape = "--format=%H%n%aN%n%s"
-    listed = git.git(
-        repo, "log", "--no-walk", "--no-show-signature", "--encoding=UTF-8", "-z", shape, "--stdin", feed=feed
-    )
+    options = ("--no-walk", "--no-show-signature", "--encoding=UTF-8", "-z", "--format=%H%n%aN%n%s")
+    listed = git.git(repo, "log", *options, "--stdin", feed=feed)
     entries = (entry.split("\n", 2) for entry in os.fsencode(listed).decode(errors="replace").split("\0") if entry)
     return {commit: Commit(author[:LONGEST], subject[:LONGEST]) for commit, author, subject in entries}

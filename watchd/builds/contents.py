@@ -34,10 +34,8 @@ def patterns(lines: Iterable[str], origin: str) -> GitIgnoreSpec:
 def wanted_in(project: Project, root: Path) -> Wanted:
     """Whether a path may be in a build. A folder is asked about with a slash at its end."""
     settings = project.settings.source
-    never = patterns(NEVER, "watchd")
-    excluded = patterns(
-        (line.removeprefix(".") if line.startswith("./") else line for line in settings.exclude), "source.exclude"
-    )
+    lines = (line.removeprefix(".") if line.startswith("./") else line for line in settings.exclude)
+    never, excluded = patterns(NEVER, "watchd"), patterns(lines, "source.exclude")
     data = tuple(f"{PurePosixPath(path)}/" for path in settings.data)
 
     @cache
@@ -76,9 +74,8 @@ def source_of(context: RunContext, root: Path, places: dict[str, Path], tracked:
         # A repository that has no studies of its own, or had none yet, is measured with the project's.
         places |= dict.fromkeys(walk(project.root, wanted, "studies/"), project.root)
     entries = dict(_entries(project, places, wanted))
-    unvouched = (
-        set() if tracked is None else {name for name in entries.keys() - tracked if not included.match_file(name)}
-    )
+    untracked = set() if tracked is None else entries.keys() - tracked
+    unvouched = {name for name in untracked if not included.match_file(name)}
     digest = listing(project, _store(context, entries, unvouched))
     data = {str(PurePosixPath(path)): "" for path in settings.source.data}
     source = Source(digest, commands=settings.build.commands, import_paths=settings.source.import_paths, data=data)
@@ -89,17 +86,17 @@ def _entries(project: Project, places: dict[str, Path], wanted: Wanted) -> Itera
     """Each name with the file to read, or the target of its link. What lies behind a link that leaves is copied."""
     for name, root in places.items():
         path = root / name
-        if path.is_symlink():
-            target = link_target(project.root, root, name)
-            if target.is_relative_to(project.root) or not target.exists():
-                inside = target.is_relative_to(project.root)
-                yield name, os.path.relpath(target, (project.root / name).parent) if inside else str(path.readlink())
-            elif target.is_dir():
-                yield from _behind(name, target, wanted)
-            elif target.is_file():
-                yield name, target
-        elif path.is_file():
-            yield name, path
+        if not path.is_symlink():
+            if path.is_file():
+                yield name, path
+        elif (target := link_target(project.root, root, name)).is_relative_to(project.root):
+            yield name, os.path.relpath(target, (project.root / name).parent)
+        elif not target.exists():
+            yield name, str(path.readlink())
+        elif target.is_dir():
+            yield from _behind(name, target, wanted)
+        elif target.is_file():
+            yield name, target
 
 
 def _behind(name: str, folder: Path, wanted: Wanted) -> Iterator[tuple[str, Path]]:

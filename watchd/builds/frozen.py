@@ -39,19 +39,16 @@ def scratch_tree(folder: Path) -> Iterator[Path]:
 
 def unpack(project: Project, files: Sequence[SourceFile], data: Iterable[str], tree: Path) -> None:
     tree.mkdir(parents=True)
-    links = {file.path: file.link for file in files if file.link} | {path: str(project.root / path) for path in data}
-    for file in files:
-        if file.digest:
-            path = _inside(tree, file.path)
-            shutil.copyfile(project.blobs / file.digest, path)
-            path.chmod(0o755 if file.executable else 0o644)
-    for name, target in links.items():
-        _inside(tree, name).symlink_to(target)
     # One time for all, or make would see generated files that are checked in as older than their sources.
     moment = tree.stat().st_mtime
     for file in files:
         if file.digest:
-            os.utime(tree / file.path, (moment, moment))
+            path = shutil.copyfile(project.blobs / file.digest, _inside(tree, file.path))
+            path.chmod(0o755 if file.executable else 0o644)
+            os.utime(path, (moment, moment))
+    links = {file.path: file.link for file in files if file.link} | {path: str(project.root / path) for path in data}
+    for name, target in links.items():
+        _inside(tree, name).symlink_to(target)
 
 
 def _inside(tree: Path, name: str) -> Path:

@@ -19,14 +19,14 @@ from watchd.text.redaction import clipped
 
 T = TypeVar("T")
 FETCH_SECONDS = 900
+ASKED = "refs/watchd/asked"  # where `fetch` puts a ref that it was asked for
 _QUIET = ("core.fsmonitor=false", "core.splitIndex=false", "core.sparseCheckout=false", "gc.autoDetach=false")
+_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # a hook that runs watchd has them set
 _GIT = ["git", *(part for setting in _QUIET for part in ("-c", setting))]
 
 
 def _variables(**extra: str) -> dict[str, str]:
-    inherited = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
+    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
     return inherited | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | extra
 
 
@@ -58,9 +58,8 @@ def ask(folder: Path, *arguments: str) -> str | None:
 
 
 def _cause(lines: list[str]) -> str:
-    first = next(
-        (line for line in lines if line.startswith(("fatal", "error", "ssh:"))), lines[-1] if lines else "failed"
-    )
+    errors = [line for line in lines if line.startswith(("fatal", "error", "ssh:"))]
+    first = (errors or lines[-1:] or ["failed"])[0]
     return first + "".join(f"; to trust it: {line.strip()}" for line in lines if "--add safe.directory" in line)
 
 
@@ -156,33 +155,21 @@ def _make_mirror(mirror: Path, hashes: str) -> None:
 
 def fetch(context: RunContext, url: str, ref: str | None = None, *, again: bool = True) -> Path:
     """Brings our bare copy of a repository up to date, and `ref` too. The URL is not written into it."""
-    mirror = mirror_of(context.project, url)
+    project, mirror = context.project, mirror_of(context.project, url)
     if not (mirror / "objects").is_dir() or ask(mirror, "--git-dir=.", "rev-parse", "--is-bare-repository") != "true":
         _make_mirror(mirror, "sha1")
     for stale in (*mirror.glob("*.lock"), *(mirror / "refs").rglob("*.lock")):
         stale.unlink()
-    wanted = (
-        ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"] if ref is None else [f"+{ref}:refs/watchd/asked"]
-    )
-    argv = [
-        *_GIT,
-        f"--git-dir={mirror}",
-        "fetch",
-        "--quiet",
-        "--prune",
-        "--no-write-fetch-head",
-        # Each takes as much history as the repository has, which may be a shallow clone.
-        "--unshallow" if (mirror / "shallow").exists() else "--update-shallow",
-        "--",
-        str(Path(url).expanduser()) if url.startswith("~/") else url,
-        *wanted,
-    ]
-    shown = context.project.secrets.redact(url)
+    wanted = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"] if ref is None else [f"+{ref}:{ASKED}"]
+    # Each takes as much history as the repository has, which may be a shallow clone.
+    depth = "--unshallow" if (mirror / "shallow").exists() else "--update-shallow"
+    origin = str(Path(url).expanduser()) if url.startswith("~/") else url
+    options = ("--quiet", "--prune", "--no-write-fetch-head", depth)
+    argv = [*_GIT, f"--git-dir={mirror}", "fetch", *options, "--", origin, *wanted]
+    shown = project.secrets.redact(url)
     context.show(f"fetching {shown}")
     with context.log("_fetch") as log:
-        status = run_logged(
-            context.guardian, argv, context.project.root, _variables(), log, FETCH_SECONDS, context.tick
-        )
+        status = run_logged(context.guardian, argv, project.root, _variables(), log, FETCH_SECONDS, context.tick)
     if status != 0:
         cause = f"no answer in {FETCH_SECONDS} s" if status is None else _cause(log.last_lines())
         if again and (theirs := re.search(r"mismatched algorithms: client \w+; server (\w+)", cause)):
@@ -201,7 +188,7 @@ def shallow_hint(repo: Path) -> str:
 
 def fetch_commit(context: RunContext, url: str, mirror: Path, ref: str) -> str:
     """A commit of a fetched repository; one that is on no branch, such as a pull request's, is fetched by name."""
-    return find_commit(mirror, ref) or git(fetch(context, url, ref), "rev-parse", "refs/watchd/asked^{commit}")
+    return find_commit(mirror, ref) or git(fetch(context, url, ref), "rev-parse", ASKED + "^{commit}")
 
 
 def export(
@@ -234,9 +221,8 @@ def _submodule(
     """A repository that holds a submodule's commit, and the submodule's URL."""
     listed = (ask(repo, "config", "-z", "--blob", f"{commit}:.gitmodules", "--list") or "").split("\0")
     config = dict(entry.split("\n", 1) for entry in listed if "\n" in entry)
-    section = next(
-        (key.removesuffix(".path") for key, value in config.items() if key.endswith(".path") and value == path), ""
-    )
+    sections = (key.removesuffix(".path") for key, value in config.items() if key.endswith(".path") and value == path)
+    section = next(sections, "")
     url = config.get(f"{section}.url")
     if url and url.startswith(("./", "../")):
         url = _relative(base or ask(repo, "config", "remote.origin.url") or str(home.parent), url)
@@ -261,6 +247,5 @@ def _relative(base: str, url: str) -> str:
 
 def looks_back(folder: Path) -> bool:
     """Whether HEAD is detached at a commit that the branches here have moved on from, as during `git bisect`."""
-    return not ask(folder, "for-each-ref", "--points-at=HEAD", "refs/heads") and bool(
-        ask(folder, "for-each-ref", "--contains=HEAD", "refs/heads")
-    )
+    at_a_tip = ask(folder, "for-each-ref", "--points-at=HEAD", "refs/heads")
+    return not at_a_tip and bool(ask(folder, "for-each-ref", "--contains=HEAD", "refs/heads"))

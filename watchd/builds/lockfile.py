@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -54,10 +55,8 @@ def has_option(texts: Texts, option: str) -> bool:
 def _pyprojects(texts: Texts) -> Iterator[dict[str, Any]]:
     for path, text in texts.items():
         if path.name == "pyproject.toml":
-            try:
+            with suppress(tomllib.TOMLDecodeError):  # uv says where
                 yield tomllib.loads(text)
-            except tomllib.TOMLDecodeError:
-                continue  # uv says where
 
 
 def local_path(line: str, tree: Path) -> Path | None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,7 +30,7 @@ def _freeze(context: RunContext, ref: str | None) -> tuple[Source, bool]:
     if url := settings.repo:
         repo, named = git.fetch(context, url), settings.ref or "HEAD"
         if re.match(r"(HEAD|@)($|[~^])", named):  # the mirror's own is where the last run left it
-            git.git(git.fetch(context, url, "HEAD"), "update-ref", "--no-deref", "HEAD", "refs/watchd/asked")
+            git.git(git.fetch(context, url, "HEAD"), "update-ref", "--no-deref", "HEAD", git.ASKED)
         watched = git.fetch_commit(context, url, repo, named)
         git.git(repo, "update-ref", "--no-deref", "HEAD", watched)
         commit = git.fetch_commit(context, url, repo, ref) if ref else watched
@@ -93,26 +92,22 @@ def _absent_submodules(
     context: RunContext, root: Path, commit: str, names: Sequence[str], tree: Path
 ) -> tuple[dict[str, Path], bool]:
     """The files of submodules that are not checked out, taken from the commit, and whether none is missing."""
-    wanted, kinds = wanted_in(context.project, root), {name: _kind(root / name) for name in names}
-    absent = [name for name, kind in kinds.items() if kind == stat.S_IFDIR and wanted(f"{name}/")]
+    wanted, present = wanted_in(context.project, root), [name for name in names if os.path.lexists(root / name)]
+    whole = len(present) == len(names)  # the others are deleted, or outside a sparse checkout
+    folders = (name for name in present if not (root / name).is_symlink() and (root / name).is_dir())
+    absent = [name for name in folders if wanted(f"{name}/")]
+    if not absent:
+        return {}, whole
 
     def needed(name: str) -> bool:
         return any(_overlaps(path, name) for path in absent) and wanted(name)
 
     try:
-        if absent:
-            git.mending(context, partial(git.export, context, root, commit, tree, needed, None))
+        git.mending(context, partial(git.export, context, root, commit, tree, needed, None))
     except Failure as error:
         context.say(f"the build lacks {', '.join(absent)}, which git has not checked out: {error}")
         return {}, False
-    return dict.fromkeys(walk(tree, needed) if absent else (), tree), None not in kinds.values()
-
-
-def _kind(path: Path) -> int | None:
-    try:
-        return stat.S_IFMT(path.lstat().st_mode)
-    except OSError:  # deleted, or outside a sparse checkout
-        return None
+    return dict.fromkeys(walk(tree, needed), tree), whole
 
 
 def _links_into_repository(project: Path, tree: Path, names: Iterable[str]) -> dict[str, str]:

@@ -25,12 +25,8 @@ def studies_of(blobs: Path, source: Source) -> list[str]:
 
 def on_demand_in(blobs: Path, source: Source) -> frozenset[str]:
     """Those whose own file says `Study(on_demand=True)`. Any other shows it only once it has loaded."""
-    digests = {file.path: file.digest for file in files_of(blobs, source)}
-    return frozenset(
-        study
-        for study in studies_among(digests)
-        if (digest := digests[f"studies/{study}.py"]) and says_on_demand(blobs / digest)
-    )
+    files = (file for file in files_of(blobs, source) if studies_among([file.path]))
+    return frozenset(studies_among(file.path for file in files if file.digest and says_on_demand(blobs / file.digest)))
 
 
 def says_on_demand(path: Path) -> bool:

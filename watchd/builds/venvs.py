@@ -45,16 +45,11 @@ def _compile(context: RunContext, source: Source, tree: Path, file: Path, *, pre
     answer, excluded = tree.with_name("resolved.txt"), tree.with_name("excluded.txt")
     excluded.write_text("watchd\n")  # a worker loads the one that is running
     python = python_path(context.project.root, source.python)
-    options = [
-        f"--python={python}",
-        f"--excludes={excluded}",
-        f"--output-file={answer}",
-        "--no-header",
-        "--no-annotate",
-    ]
+    options = [f"--python={python}", f"--excludes={excluded}", f"--output-file={answer}"]
     options += ["--refresh"] * (os.environ.get("UV_OFFLINE", "").lower() not in ("1", "true", "t", "yes", "y", "on"))
     options += ["--prerelease=allow"] * prereleases
-    run_uv(context, tree, f"{source.requirements} could not be resolved", "pip", "compile", file, *options, *_EMIT)
+    options += ["--no-header", "--no-annotate", *_EMIT]
+    run_uv(context, tree, f"{source.requirements} could not be resolved", "pip", "compile", file, *options)
     return answer.read_text()
 
 
@@ -94,11 +89,10 @@ def ensure_python(context: RunContext, build: Build, files: Sequence[SourceFile]
         with _laid_out(project, source, files) as tree:
             base, lock = python_path(project.root, source.python), tree / ".watchd-lock.txt"
             run_uv(context, tree, failed, "venv", "--no-project", "--python", base, folder)
+            install = ("pip", "install", "--no-deps", "--python", str(python), "-r", str(lock))
             for index, part in by_index(read_lock(project, source)).items():
                 lock.write_text(part)
-                run_uv(
-                    context, tree, failed, "pip", "install", "--no-deps", "--python", python, "-r", lock, index=index
-                )
+                run_uv(context, tree, failed, *install, index=index)
     except BaseException:
         remove(folder)
         raise

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import msgspec
 
-from watchd.builds.caches import needed_blobs
+from watchd.builds.caches import all_sources, needed_blobs
 from watchd.builds.lockfile import requirement_texts
 from watchd.config.machines import MachineConfig
 from watchd.config.project import Project
@@ -71,7 +71,8 @@ def _try(context: RunContext, entry: MachineSettings, task: Task, name: str) -> 
     home = f"projects/{project.identity}-{entry.name}"
     task_file = f"{home}/.watchd/tasks/{secrets.token_hex(8)}.json"
     blobs = {digest for digest in needed_blobs(project, *needs_of(task)) if (project.blobs / digest).exists()}
-    wanted = [*bundle.MEASURING, *(["uv"] if _needs_uv(context.machine, task) else [])]
+    needs_uv = context.machine.environment.requirements or any(one.lock for one in all_sources(*needs_of(task)))
+    wanted = [*bundle.MEASURING, *(["uv"] if needs_uv else [])]
     context.show("connecting")
     found = _probe(link, blobs=f"{home}/.watchd/cache/blobs", digests=sorted(blobs), packages=wanted)
 
@@ -117,12 +118,6 @@ def _probe(link: Ssh | Slurm, blobs: str, digests: list[str], packages: list[str
 def _reply(link: Ssh | Slurm, request: dict[str, Any], upload: IO[bytes] | None = None) -> bytes:
     with closing(link.bootstrap(request | {"folder": link.folder}, upload)) as stream:
         return next(_lines(stream, MOST_LINE), b"")
-
-
-def _needs_uv(machine: MachineConfig, task: Task) -> bool:
-    sources, goldens = needs_of(task)
-    locks = (source.lock for source in (*sources, *(golden.build.source for golden in goldens)))
-    return bool(machine.environment.requirements) or any(locks)
 
 
 def _requirements(project: Project, machine: MachineConfig) -> dict[Path, bytes]:
