@@ -45,15 +45,13 @@ class _File:
 
 def write_goldens(goldens: Sequence[Golden], locks: Mapping[str, str]) -> str:
     origins, entries = {}, []
-    for golden in sorted(goldens, key=lambda golden: golden.cell.label):
-        cell, source = golden.cell, golden.build.source
-        origin = _Origin(golden.build, golden.machine, tuple(locks.get(source.lock or "", "").splitlines()))
+    for one in sorted(goldens, key=lambda golden: golden.cell.label):
+        cell, source = one.cell, one.build.source
+        origin = _Origin(one.build, one.machine, tuple(locks.get(source.lock or "", "").splitlines()))
         name = f"{(source.commit or 'folder')[:8]}-{digest_of(asdict(origin))[:8]}"
         origins[name] = origin
-        time = golden.time.replace(microsecond=0)
-        entries.append(
-            _Entry(cell.variant or "", cell.case or {}, name, time, golden.who, golden.reason, golden.capture)
-        )
+        time = one.time.replace(microsecond=0)
+        entries.append(_Entry(cell.variant or "", cell.case or {}, name, time, one.who, one.reason, one.capture))
     file = _File(FORMAT, goldens[0].cell.study, tuple(entries), dict(sorted(origins.items())))
     text = json.dumps(msgspec.to_builtins(file), indent=1, ensure_ascii=False)
     # Escaped, since reading takes them for what an editor or a web page slipped in.

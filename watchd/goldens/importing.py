@@ -110,7 +110,7 @@ def _import(
         fetch_sources(store, [golden.build.source for golden in exported])
     found, groups = [], dict[str, list[Golden]]()
     for golden in exported:
-        if _is_current(golden, current.get(golden.cell.id)):
+        if golden.cell.id in current and _is_current(golden, current[golden.cell.id]):
             found.append(Imported(golden, "present"))
         else:
             groups.setdefault(repr((golden.build.source, golden.cell.study)), []).append(golden)
@@ -148,9 +148,7 @@ def _home(own: str, folder: Path, machine: str | None) -> Path:
     raise BadInput(unknown("machine", machine, homes) if machine else several)
 
 
-def _is_current(golden: Golden, current: Golden | None) -> bool:
-    if current is None:
-        return False
+def _is_current(golden: Golden, current: Golden) -> bool:
     ours, theirs = current.build.source, golden.build.source
     if (ours.digest, ours.commands, ours.lock) != (theirs.digest, theirs.commands, theirs.lock):
         return False
@@ -174,15 +172,9 @@ def _rebuild(
         assert isinstance(answer, Checked)
         early = answer
     for golden in goldens:
-        taken = replace(
-            golden,
-            id=secrets.token_hex(8),
-            run=None,
-            action="import",
-            batch=batch,
-            machine=replace(golden.machine, name=machine.name),
-            build=replace(golden.build, source=replace(source, python=opened.build.source.python)),
-        )
+        build = replace(golden.build, source=replace(source, python=opened.build.source.python))
+        taken = replace(golden, id=secrets.token_hex(8), run=None, action="import", batch=batch)
+        taken = replace(taken, build=build, machine=replace(golden.machine, name=machine.name))
         if (check := checked.checks.get(golden.cell.id)) is None:
             trouble = checked.troubles[golden.cell.id]
             # A run keeps it and reports that it does not run, where a first golden would hide that.
@@ -197,9 +189,8 @@ def _rebuild(
         ):
             found.append(Imported(here, "reproduced"))
         elif machine.hardware != golden.machine.hardware:
-            found.append(
-                Imported(here, "rerecorded", "other hardware gives other bits, so this machine's are its golden")
-            )
+            why = "other hardware gives other bits, so this machine's are its golden"
+            found.append(Imported(here, "rerecorded", why))
         else:
             why = "it no longer gives its exported bits on the same hardware; those stay its golden"
             found.append(Imported(taken, "differs", why + hint))
@@ -213,16 +204,16 @@ def _find_source(context: RunContext, folder: Path, source: Source) -> None:
     context, source = replace(context, machine=machine), replace(source, lock=None)
     if (archive := archive_of(folder, source)).exists():  # a newer one may hold files that the last withheld
         _unzip(project, archive)
-    why = "it was not made from a commit"
-    if not (project.blobs / source.digest).exists() and source.commit and (source.left_out or not source.dirty):
+    listing, why = project.blobs / source.digest, "it was not made from a commit"
+    if not listing.exists() and source.commit and (source.left_out or not source.dirty):
         try:
             freeze(context, source.commit)
             why = "its commit now gives other files (have [source] exclude or include changed?)"
         except BadInput:
             why = "its commit is not in the repository (is this a shallow clone?)"
-    if not (project.blobs / source.digest).exists():
+    if not listing.exists():
         sorted_out(project, freeze_folder(context))  # as an export would, it also lists the files without strays
-    if not (project.blobs / source.digest).exists():
+    if not listing.exists():
         raise Failure(
             f"the source of {source.label} is not here: {why}; export it with `watchd baseline export --sources`"
         )

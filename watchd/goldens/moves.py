@@ -112,12 +112,8 @@ def _results(store: Store, selection: Selection, run_name: str | None) -> list[t
             raise BadInput(
                 f"run {pruned.id} was pruned, so its build is gone; run that commit again with `watchd trigger --ref`"
             )
-        results = [
-            (run, result)
-            for run in found
-            for result in runs.load_report(store, run).results
-            if study in (None, result.cell.study)
-        ]
+        results = [(run, result) for run in found for result in runs.load_report(store, run).results]
+        results = [(run, result) for run, result in results if study in (None, result.cell.study)]
         if not results:
             raise BadInput(f"run {found[0].id} did not measure {study or 'anything'}")
         chosen += results

@@ -87,7 +87,7 @@ def main(request: "dict[str, Any]") -> None:
         sys.path[:0] = [str(folder / "bundles" / bundle) for bundle in request["bundles"]]
         from watchd.remote.server import serve
 
-        serve(folder / request["task"], request["through_files"])
+        serve(folder / request["task"], request.get("through_files", False))
     answer = probe(folder, request) if request["do"] == "probe" else put(folder, request, sys.stdin.buffer)
     sys.stdout.buffer.write(MAGIC + json.dumps(answer).encode() + b"\n")
 

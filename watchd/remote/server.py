@@ -140,9 +140,8 @@ def _resumed_answers(context: RunContext, remote_task: RemoteTask) -> Iterator[A
     for answer in perform(context, Measure(task.workload, tuple(done))):
         if isinstance(answer, Measured):
             _unless_stopped(context.tick)
-            write_atomically(
-                outbox / f"{len(children(outbox))}.json", msgspec.json.encode((opened, answer)), durable=True
-            )
+            path = outbox / f"{len(children(outbox))}.json"
+            write_atomically(path, msgspec.json.encode((opened, answer)), durable=True)
         else:
             opened = answer
         yield answer

@@ -154,9 +154,8 @@ class Slurm:
                 heard = now if before in _WAITING else heard
                 continue
             if state in _WAITING:
-                context.show(
-                    f"Slurm job {job} waits for a node" + (f" ({reason})" if reason not in ("", "None") else "")
-                )
+                why = f" ({reason})" if reason not in ("", "None") else ""
+                context.show(f"Slurm job {job} waits for a node{why}")
                 if silent > self.wait:
                     limit = "`wait` is the limit" if self.wait == self.entry.wait else "a run waits longer"
                     raise Failure(f"Slurm gave it no node in {self.wait:g} s ({reason}); {limit}")
@@ -170,8 +169,7 @@ class Slurm:
             if not said.exists():
                 return Failure(f"its Slurm job did not start; do the nodes see {self.folder}? `folder` names another")
             last = "".join(said.read_text(errors="replace").strip().splitlines()[-1:])
-            return Failure(
-                f"watchd could not be started on the node: {self.context.project.secrets.redact(last)[:300]}"
-            )
+            shown = self.context.project.secrets.redact(last)[:300]
+            return Failure(f"watchd could not be started on the node: {shown}")
         advice = {"TIMEOUT": "; `minutes` is its limit", "OUT_OF_MEMORY": "; `memory_mb` is its limit"}
         return Lost(f"its Slurm job ended as {state}{advice.get(state, '')}")

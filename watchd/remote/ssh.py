@@ -44,10 +44,9 @@ class Ssh:
             raise Failure(f"its ssh_config, {self.config}, is not a file")
         home = "~/" if self.python.startswith("~/") else ""  # quotes would keep it from being expanded
         command = home + shlex.join([self.python.removeprefix(home), "-c", LOADER])
-        argv = ["ssh", *(["-F", str(self.config)] if self.config else []), *(f"-o{option}" for option in OPTIONS)]
-        status, lines = yield from converse(
-            self.context, [*argv, "--", self.host, command], request, upload, self.patience
-        )
+        options = [*(["-F", str(self.config)] if self.config else []), *(f"-o{option}" for option in OPTIONS)]
+        argv = ["ssh", *options, "--", self.host, command]
+        status, lines = yield from converse(self.context, argv, request, upload, self.patience)
         said, ending = lines[-1], " ".join(lines[-2:])
         if final := next((advice for sign, advice in _FINAL.items() if status == 255 and sign in ending), None):
             raise Failure(final.format(host=self.host))
@@ -60,6 +59,4 @@ class Ssh:
                 f"the connection failed: {said}" if status == 255 else f"watchd ended there with status {status}"
             )
 
-    def run(self, request: dict[str, Any]) -> Generator[bytes, None, None]:
-        """Starts a task, and yields what comes back. Closing the generator stops the task."""
-        return self.bootstrap(request | {"through_files": False})
+    run = bootstrap  # a task's answers come back on the same connection, and closing that stops the task

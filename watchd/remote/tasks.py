@@ -30,11 +30,10 @@ def _answers(context: RunContext, task: Task) -> Generator[Answer, None, None]:
         asked = task.workload
         candidate = settle(context, asked.candidate)
         workload = replace(asked, candidate=candidate, rival=asked.rival and settle(context, asked.rival))
-        yield Opened(machine, identify(project, workload.candidate))
+        yield Opened(machine, identify(project, candidate))
         for report in run_workload(context, workload, machine, task.done):
-            if report.results or (
-                not workload.rival and report.coverage and not report.coverage.get(workload.options.profile)
-            ):
+            none_in_profile = report.coverage and not report.coverage.get(workload.options.profile)
+            if report.results or (none_in_profile and not workload.rival):
                 yield Measured(report)
     elif isinstance(task, Describe):
         found = describe(context, settle(context, task.source), task.studies)
