@@ -66,7 +66,6 @@ class Variant:
 @dataclass(frozen=True)
 class Metric:
     call: Function
-    name: str
     unit: str
     better: str | None
     kind: str
@@ -188,7 +187,7 @@ class Study:
             chosen, calls = name or call.__name__, [variant.call for variant in self.variants.values()]
             picked = [picked for other in calls if isinstance(other, Command) for picked in other.metrics]
             _refuse_metric(chosen, better, kind, (*self.metrics, *picked))
-            self.metrics[chosen] = Metric(call, chosen, unit, better, kind, threshold)
+            self.metrics[chosen] = Metric(call, unit, better, kind, threshold)
             return call
 
         if call is not None and not callable(call):

@@ -10,7 +10,6 @@ from watchd.records.builds import digest_of
 from watchd.records.results import Run, common_id
 from watchd.report.messages import message_for
 from watchd.store import alerts
-from watchd.store.alerts import new_delivery
 from watchd.store.database import Store
 from watchd.store.spool import Entry
 from watchd.text.patterns import matcher
@@ -34,7 +33,7 @@ def add_messages(
                 heard[one.id][webhook.label] = address or before or ""
         if wanted := [notice for notice in (*notices, *again) if wants(webhook, notice)]:
             body = message_for(webhook.kind, ended, wanted, project.settings.site.url or project.site.as_uri())
-            delivery = new_delivery(common_id(ended), webhook.label, project.secrets.redact(body))
+            delivery = alerts.new_delivery(common_id(ended), webhook.label, project.secrets.redact(body))
             alerts.add_delivery(entry, replace(delivery, findings=tuple(notice.finding for notice in wanted)))
     alerts.add_findings(entry, (replace(f, heard=heard[f.id]) for f in standing if heard.get(f.id, f.heard) != f.heard))
 

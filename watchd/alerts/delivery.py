@@ -84,11 +84,6 @@ def note_repair(project: Project, message: Delivery) -> None:
             store.commit(entry)
 
 
-def endpoint_named(project: Project, name: str) -> Endpoint | None:
-    webhook = next((webhook for webhook in project.settings.webhook if webhook.label == name), None)
-    return webhook or (project.settings.heartbeat if name == HEARTBEAT else None)
-
-
 def problems(project: Project) -> dict[str, str | None]:
     """What, if anything, keeps this process from reaching each webhook and the heartbeat."""
     found = {f"webhook {webhook.label}": unusable(webhook) for webhook in project.settings.webhook}
@@ -113,10 +108,11 @@ async def _send_in_order(
     project: Project, deliveries: Sequence[Delivery], last: Delivery | None, say: Callable[[str], None], eager: bool
 ) -> datetime | None:
     """A message that must wait holds back those behind it, or a recovery could arrive before its finding."""
-    endpoint = endpoint_named(project, deliveries[0].webhook)
+    name, settings = deliveries[0].webhook, project.settings
+    heartbeat = settings.heartbeat if name == HEARTBEAT else None
+    endpoint = next((webhook for webhook in settings.webhook if webhook.label == name), heartbeat)
     sent = last.finished if last else None
     for delivery in deliveries:
-        name = delivery.webhook
         ends = delivery.created + (HEARTBEAT_GIVE_UP if name == HEARTBEAT else GIVE_UP)
         if (problem := unusable(endpoint)) and endpoint and now() < ends:
             say(f"{name}: not sent, since {problem}; the message waits")
@@ -133,33 +129,28 @@ async def _send_in_order(
             delivery, sent = await send(project, endpoint, delivery), now()
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(_save, project, delivery)
-        outcome = {
-            "delivered": "delivered",
-            "failed": f"failed for good: {delivery.error}",
-            "waiting": f"{delivery.error}; it will be tried again",
-        }
-        say(f"{name}: {outcome[delivery.state]}")
         if delivery.state == "waiting":
+            say(f"{name}: {delivery.error}; it will be tried again")
             return min(delivery.due, ends)
+        say(f"{name}: delivered" if delivery.state == "delivered" else f"{name}: failed for good: {delivery.error}")
     return None
 
 
 async def send(project: Project, endpoint: Endpoint, delivery: Delivery) -> Delivery:
     delivery = replace(delivery, attempts=delivery.attempts + 1)
-    final, hold = False, None
+    hold = None
     try:
         with anyio.fail_after(ATTEMPT_SECONDS):  # httpx's own limits restart with every byte of a slow answer
             status, retry_after, cause = await _request(endpoint, delivery)
         if 200 <= status < 300:
             return replace(delivery, state="delivered", finished=now(), error=None)
         error, hold = f"HTTP {status} {cause}".rstrip(), _retry_after(retry_after)
-        final = status < 500 and status not in (407, 408, 425, 429)
+        if status < 500 and status not in (407, 408, 425, 429):
+            return replace(delivery, state="failed", finished=now(), error=error)
     except TimeoutError:
         error = f"no answer in {ATTEMPT_SECONDS} s"
     except Exception as failure:  # proxies' libraries have errors of their own
         error = project.secrets.redact(f"{type(failure).__name__}: {failure}".removesuffix(": "))[:200]
-    if final:
-        return replace(delivery, state="failed", finished=now(), error=error)
     pause = timedelta(seconds=min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(delivery.attempts - 1, 20)))
     return replace(delivery, error=error, hold=hold, due=hold or now() + pause)
 

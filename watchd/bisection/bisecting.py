@@ -38,15 +38,10 @@ def bisect(project: Project, control: Control, options: Options, asked: BisectRe
     _, owned = queue.submit(project, request)
     assert owned
     control.cancel = queue.cancel_mark(project, request.id)
+    turn = machine_turn(project, control, "`watchd bisect`", lambda: queue.ahead_of(project, request.id), machine)
     try:
-        with (
-            owned,
-            machine_turn(
-                project, control, "`watchd bisect`", lambda: queue.ahead_of(project, request.id), machine
-            ) as locks,
-            open_context(project, machine, control, request.id, locks) as context,
-        ):
-            session = _Session(context, queue.save(project, replace(request, attempts=1)))
+        with owned, turn as locks, open_context(project, machine, control, request.id, locks) as context:
+            session = _Session(context, request)
             session.run(restart=restart)
             session.save()
             _tidy(context, session.record)
@@ -70,9 +65,8 @@ def run_queued(project: Project, request: Request, control: Control, locks: Sequ
         _drop(project, request, control, "no time is left for it" if wanted else "its findings are closed or silenced")
         return
     try:
-        with machine_context(
-            project, machine, control, request.id, locks, "bisection", _yielding_tick(project, control)
-        ) as context:
+        tick = _yielding_tick(project, control)
+        with machine_context(project, machine, control, request.id, locks, "bisection", tick) as context:
             _run_in_budget(project, replace(context, tick=_yielding_tick(project, control, left)), request)
     except Stopped as stop:  # while another project had the machine
         if stop.reason not in ("paused", "interrupted"):
@@ -85,7 +79,7 @@ def _drop(project: Project, request: Request, control: Control, why: str) -> Non
 
 
 def _run_in_budget(project: Project, context: RunContext, request: Request) -> None:
-    session = _Session(context, queue.save(project, replace(request, attempts=request.attempts + 1)))
+    session = _Session(context, request)
     try:
         session.run(restart=False)
     except (BadInput, Failure, OSError) as error:
@@ -131,8 +125,8 @@ class _Session:
 
     def __init__(self, context: RunContext, request: Request) -> None:
         assert request.bisect
-        self.context, self.project, self.request, self.asked = context, context.project, request, request.bisect
-        self.comparisons: list[Comparison] = []
+        self.context, self.project, self.asked = context, context.project, request.bisect
+        self.request = queue.save(self.project, replace(request, attempts=request.attempts + 1))
         self.unread: list[Comparison] = []
         self.stop: StopReason | None = None
         self.ended = False  # with an answer, so its comparisons are of no more use
@@ -148,7 +142,7 @@ class _Session:
         self.record = Bisection(name, asked.study, options.profile, good, bad, now(), machine=asked.machine)
         if self.earlier:
             self.record = replace(self.record, told=self.earlier.told, conditions=self.earlier.conditions)
-        self.comparisons = list(self.earlier.looks) if self.earlier else []
+        self.comparisons: list[Comparison] = list(self.earlier.looks) if self.earlier else []
 
     def run(self, *, restart: bool) -> None:
         """A manual bisection that is stopped before it has its commits raises Stopped."""

@@ -9,7 +9,6 @@ from watchd.records.alerts import Finding, Notice
 from watchd.records.bisections import Bisection, BisectRequest, Target
 from watchd.report.bisections import follow_up_message
 from watchd.store import alerts
-from watchd.store.alerts import new_delivery
 from watchd.store.database import Store
 from watchd.store.spool import Entry
 
@@ -26,7 +25,7 @@ def follow_up(store: Store, entry: Entry, asked: BisectRequest, bisection: Bisec
         heard = [one for one in findings if wants(webhook, Notice(run, one.id, "new", one.symptom))]
         if heard and (told := _about(bisection, heard)):
             body = follow_up_message(webhook.kind, told, run, heard[0].machine, heard, project.settings.site.commit_url)
-            alerts.add_delivery(entry, new_delivery(run, webhook.label, project.secrets.redact(body)))
+            alerts.add_delivery(entry, alerts.new_delivery(run, webhook.label, project.secrets.redact(body)))
 
 
 def _about(bisection: Bisection, findings: list[Finding]) -> Bisection | None:

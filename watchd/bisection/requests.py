@@ -87,9 +87,8 @@ def _from_findings(
     if not usable:
         return None
     run, good = seen[usable[0].run], _golden_commit(usable[0])
-    return _request_for(
-        store.project, [one for one in usable if (one.run, _golden_commit(one)) == (run.id, good)], run
-    ), run
+    group = [one for one in usable if (one.run, _golden_commit(one)) == (run.id, good)]
+    return _request_for(store.project, group, run), run
 
 
 def _open_findings(store: Store, kinds: Sequence[str]) -> list[Finding]:

@@ -14,7 +14,7 @@ from watchd.judge.findings.following import Outlook, follow, outlook_from, silen
 from watchd.judge.findings.symptoms import cause_mark, study_symptoms
 from watchd.records.alerts import HEARTBEAT, WHOLE_RUN, Finding, Notice, Symptom
 from watchd.records.builds import Golden, Machine
-from watchd.records.results import Coverage, Result, Run, StudyReport, common_id
+from watchd.records.results import Coverage, Run, StudyReport, common_id
 from watchd.run.coverage import review_source, review_study
 from watchd.store import alerts
 from watchd.store.database import Store, open_store
@@ -90,20 +90,11 @@ def _findings_in(
     if not report.results:
         return [], _unseen
     symptoms = study_symptoms(report, any(golden.cell.study == report.study for golden in goldens.values()))
-    moved = {result.cell.id for result in report.results if _only_hardware(result, run, goldens)}
+    # New hardware is one finding, not one for each cell whose bits it changes on both sides alike.
+    moved = {cell for cell, golden in goldens.items() if golden.machine.hardware != run.machine.hardware}
+    moved &= {result.cell.id for result in report.results if result.outputs and result.outputs.like_golden_today}
     symptoms = [symptom for symptom in symptoms if symptom.kind != "changed" or symptom.cell.id not in moved]
     return symptoms, outlook_from(report)
-
-
-def _only_hardware(result: Result, run: Run, goldens: dict[str, Golden]) -> bool:
-    """New hardware is one finding, not one for each cell whose bits it changes on both sides alike."""
-    golden = goldens.get(result.cell.id)
-    return bool(
-        golden
-        and result.outputs
-        and result.outputs.like_golden_today
-        and golden.machine.hardware != run.machine.hardware
-    )
 
 
 def record_ending(store: Store, ended: Sequence[Run], ending: Ending) -> list[Notice]:

@@ -47,9 +47,7 @@ def not_installed(package: str) -> str:
 
 def missing_framework(error: BaseException) -> str | None:
     name = error.name if isinstance(error, ModuleNotFoundError) else None
-    if name in EXTRAS and importlib.util.find_spec(name) is None:
-        return not_installed(name)
-    return None
+    return not_installed(name) if name in EXTRAS and importlib.util.find_spec(name) is None else None
 
 
 def explain(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """Loads a study file and works out its declarations for a case."""
 
 import ast
+import ctypes
 import hashlib
 import importlib.util
 import inspect
@@ -106,8 +107,6 @@ def _without_cuda() -> str | None:
 
 
 def _driver_has_gpu() -> bool:
-    import ctypes
-
     try:
         return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
     except OSError:

@@ -60,6 +60,7 @@ class Bound:
         self.arguments = placement.inputs
         self.prepare_seconds: float | None = None
         self.script: Script | None = None
+        self.call: Callable[..., Any]
         self.rotates = self.timing["cold"] == "rotate" and self.timing["timed"]
         if self.rotates and variant.mutates:
             raise Refusal('cold="rotate" uses each copy of the inputs again and again, so mutates=True needs cold=True')
@@ -74,22 +75,17 @@ class Bound:
             self.arguments = _settled(self.arguments if prepared is None else as_arguments(prepared))
             self.prepare_seconds = perf_counter() - start
         if isinstance(variant.call, Command):
-            self.call = self._wrap(variant.call)
+            # Imported here, since a worker's start-up is most of a round's cost.
+            from watchd.worker.commands import scripts
+
+            self.script = scripts.Script(variant.call, placement.case, self.timing["timed"])
+            self.call = placement.scripts[variant.name] = self.script
+            self.timing |= self.script.timing
         else:
             refuse_clash(variant.call, len(self.arguments), placement.offered)
             self.call = bind(variant.call, self.arguments, placement.offered)
         self.make_copy = copier(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
         self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"] is True, self.timing["pace"])
-
-    def _wrap(self, command: Command) -> Callable[..., Any]:
-        # Imported here, since a worker's start-up is most of a round's cost.
-        from watchd.worker.commands.command_lines import timing_of_command
-        from watchd.worker.commands.scripts import Script
-
-        self.script = Script(command, self.placement.case, self.timing["timed"])
-        self.placement.scripts[self.variant.name] = self.script
-        self.timing |= timing_of_command(self.script.command)
-        return self.script
 
     def _fresh(self) -> Callable[[], Any]:
         if self.make_copy is None or not isinstance(self.call, partial):
@@ -199,7 +195,10 @@ class Bound:
 
     def _kept(self, output: Any) -> Any:
         """A copy, in case the reference writes into the same buffer."""
-        return output if self.script else _snapshot(output)
+        if self.script:
+            return output
+        detached = {id(leaf): leaf.detach().clone() for _, leaf in arrays_in(output) if hasattr(leaf, "detach")}
+        return copy.deepcopy(output, detached)
 
 
 def _truth(answer: Any) -> bool:
@@ -211,11 +210,6 @@ def _truth(answer: Any) -> bool:
             "or use assert"
         )
     return value
-
-
-def _snapshot(output: Any) -> Any:
-    detached = {id(leaf): leaf.detach().clone() for _, leaf in arrays_in(output) if hasattr(leaf, "detach")}
-    return copy.deepcopy(output, detached)
 
 
 def _settled(arguments: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """One cell's part in a round, on one side: its trials, and the outputs and figures seen on the way."""
 
 import math
-import os
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -109,14 +109,9 @@ class Trials:
 
 def _time_preempted() -> float:
     """Seconds that this thread has been ready to run while another had its core. Linux counts them."""
-    try:
-        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-    except OSError:
-        return 0.0
-    try:
-        return int(os.read(descriptor, 100).split()[1]) / 1e9
-    finally:
-        os.close(descriptor)
+    with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as counts:  # noqa: PTH123
+        return int(counts.read(100).split()[1]) / 1e9
+    return 0.0
 
 
 def finite(figures: dict[str, float]) -> dict[str, float | None]:

@@ -25,37 +25,32 @@ def difference(expected: Array, actual: Array, read: Read, tolerance: Tolerance 
     name, elements = actual.name, math.prod(actual.shape)
     if expected.shape != actual.shape:
         return Difference(name, f"shape {list(expected.shape)} became {list(actual.shape)}", elements)
-    kinds = _dtype(expected.dtype), _dtype(actual.dtype)
     retyped = f"dtype {expected.dtype} became {actual.dtype}" if expected.dtype != actual.dtype else None
-    if retyped and (kinds[0] is None or kinds[1] is None):
+    if retyped and (_dtype(expected.dtype) is None or _dtype(actual.dtype) is None):
         return Difference(name, retyped, elements)
     if read(expected.digest, 0, 0) is None or read(actual.digest, 0, 0) is None:
         return Difference(name, retyped or "other bits; only a digest of them was stored", elements)
     if actual.dtype in TEXT:
         return _text_difference(expected, actual, read)
     tally = _Tally(actual.shape, tolerance)
-    for start, count in _pieces(actual.shape):
-        theirs, ours = (
-            _piece(array, kind, start, count, read) for array, kind in zip((expected, actual), kinds, strict=True)
-        )
+    for (start, theirs), (_, ours) in zip(_pieces(expected, read), _pieces(actual, read), strict=True):
         tally.add(start, theirs, ours)
     return tally.finish(name, None if tolerance else retyped)
 
 
 def count_nonfinite(array: Array, read: Read) -> int:
-    if (kind := _dtype(array.dtype)) is None:
+    if _dtype(array.dtype) is None:
         return 0
-    pieces = (_piece(array, kind, start, count, read) for start, count in _pieces(array.shape))
     with np.errstate(all="ignore"):
-        return sum(int(np.count_nonzero(~np.isfinite(piece))) for piece in pieces)
+        return sum(int(np.count_nonzero(~np.isfinite(piece))) for _, piece in _pieces(array, read))
 
 
 def holds_only(array: Array, test: Callable[[Numbers], Numbers], read: Read) -> bool:
     """Whether it has numbers, and all pass. It reads no further than the first piece that fails."""
-    if (kind := _dtype(array.dtype)) is None or not array.size or read(array.digest, 0, 0) is None:
+    if _dtype(array.dtype) is None or not array.size or read(array.digest, 0, 0) is None:
         return False
     with np.errstate(all="ignore"):
-        return all(test(_piece(array, kind, start, count, read)).all() for start, count in _pieces(array.shape))
+        return all(test(piece).all() for _, piece in _pieces(array, read))
 
 
 def _dtype(name: str) -> np.dtype[Any] | None:
@@ -72,27 +67,23 @@ def _dtype(name: str) -> np.dtype[Any] | None:
         return None
 
 
-def _pieces(shape: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-    """Whole rows, or parts of one row, so that each row's argmax can be followed."""
-    total, width = math.prod(shape), shape[-1] if shape else 1
+def _pieces(array: Array, read: Read) -> Iterator[tuple[int, Numbers]]:
+    """Whole rows, or parts of one row, so that each row's argmax can be followed. Each comes with its start."""
+    total, width, kind = math.prod(array.shape), array.shape[-1] if array.shape else 1, _dtype(array.dtype)
     stride = width * max(1, PIECE // max(width, 1))
     for row in range(0, total, stride or 1):
-        end = min(total, row + stride)
-        yield from ((start, min(PIECE, end - start)) for start in range(row, end, PIECE))
-
-
-def _piece(array: Array, kind: np.dtype[Any] | None, start: int, count: int, read: Read) -> Numbers:
-    width = array.size // math.prod(array.shape)
-    return np.frombuffer(read(array.digest, start * width, count * width) or b"", kind or f"S{width}")
+        end, itemsize = min(total, row + stride), array.size // total
+        for start in range(row, end, PIECE):
+            data = read(array.digest, start * itemsize, min(PIECE, end - start) * itemsize)
+            yield start, np.frombuffer(data or b"", kind or f"S{itemsize}")
 
 
 def _text_difference(expected: Array, actual: Array, read: Read) -> Difference:
     for start in range(0, max(expected.size, actual.size), PIECE):
         theirs, ours = (read(array.digest, start, PIECE) or b"" for array in (expected, actual))
         if theirs != ours:
-            at = next(
-                (i for i, (a, b) in enumerate(zip(theirs, ours, strict=False)) if a != b), min(len(theirs), len(ours))
-            )
+            pairs = enumerate(zip(theirs, ours, strict=False))
+            at = next((i for i, (a, b) in pairs if a != b), min(len(theirs), len(ours)))
             shown = [part[max(0, at - 10) : at + 30] for part in (theirs, ours)]
             was, now = (repr(part if actual.dtype == "bytes" else part.decode(errors="replace")) for part in shown)
             return Difference(actual.name, None, 1, 1, 1, (Position((start + at,), was, now),))
@@ -119,7 +110,7 @@ class _Tally:
         if theirs.dtype.kind == "S":
             self._count(start, theirs, ours, theirs != ours, theirs != ours)
             return
-        wide = np.complex128 if _is_complex(theirs.dtype) or _is_complex(ours.dtype) else np.float64
+        wide = np.complex128 if "complex" in theirs.dtype.name or "complex" in ours.dtype.name else np.float64
         with np.errstate(all="ignore"):
             expected, actual = theirs.astype(wide), ours.astype(wide)
             alike = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
@@ -128,9 +119,8 @@ class _Tally:
             both = known[0] & known[1]
             error = np.abs(actual - expected)
             if theirs.dtype == ours.dtype and theirs.dtype.kind in "iu":  # float64 can't tell large integers apart
-                error = (
-                    np.maximum(theirs, ours).astype(np.uint64) - np.minimum(theirs, ours).astype(np.uint64)
-                ).astype(float)
+                low, high = np.minimum(theirs, ours), np.maximum(theirs, ours)
+                error = (high.astype(np.uint64) - low.astype(np.uint64)).astype(float)
             outside = differs
             if self.tolerance:
                 allowed = self.tolerance[0] + self.tolerance[1] * np.abs(expected)
@@ -139,7 +129,7 @@ class _Tally:
             self._count(start, theirs, ours, differs, outside)
             lost = [int(np.count_nonzero(~finite)) for finite in known]
             self.nonfinite = (self.nonfinite[0] + lost[0], self.nonfinite[1] + lost[1])
-            if wide is np.float64 and self.shape and self.shape[-1] > 1 and _is_float(ours.dtype):
+            if wide is np.float64 and self.shape and self.shape[-1] > 1 and "float" in ours.dtype.name:
                 self._follow_argmax(start, expected, actual)
             if not both.all():
                 theirs, ours, differs = theirs[both], ours[both], differs[both]
@@ -199,21 +189,13 @@ def _other_bits(theirs: Numbers, ours: Numbers) -> Numbers:
     return differs
 
 
-def _is_float(kind: np.dtype[Any]) -> bool:
-    return "float" in kind.name
-
-
-def _is_complex(kind: np.dtype[Any]) -> bool:
-    return "complex" in kind.name
-
-
 def _max_ulp(theirs: Numbers, ours: Numbers) -> int | None:
     """Floats are sign and magnitude, and magnitudes count in order; so steps between two are a subtraction."""
-    if _is_complex(theirs.dtype):
+    if "complex" in theirs.dtype.name:
         part = _dtype("bfloat16" if theirs.dtype.name == "bcomplex32" else f"float{4 * theirs.itemsize}")
         assert part is not None
         theirs, ours = theirs.view(part), ours.view(part)
-    if not _is_float(theirs.dtype) or theirs.itemsize > 8 or not theirs.size:
+    if "float" not in theirs.dtype.name or theirs.itemsize > 8 or not theirs.size:
         return None
     bits = {"float4": 4, "float6": 6}.get(theirs.dtype.name.partition("_")[0], 8 * theirs.itemsize)
     a, b = (values.view(f"u{theirs.itemsize}") for values in (theirs, ours))
@@ -228,11 +210,9 @@ def _shown(theirs: Numbers, ours: Numbers) -> tuple[str, str]:
     was, now = str(theirs[0]), str(ours[0])
     if theirs.dtype.kind == "S":
         return theirs.tobytes().hex(), ours.tobytes().hex()
-    return (
-        (f"{was} (0x{theirs.tobytes()[::-1].hex()})", f"{now} (0x{ours.tobytes()[::-1].hex()})")
-        if was == now
-        else (was, now)
-    )
+    if was == now:
+        return f"{was} (0x{theirs.tobytes()[::-1].hex()})", f"{now} (0x{ours.tobytes()[::-1].hex()})"
+    return was, now
 
 
 def _finite(value: float) -> float | None:

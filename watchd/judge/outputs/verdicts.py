@@ -150,19 +150,19 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
     first, rules = check.capture.output, check.rules
     samples = {(one.output and one.output.digest, one.inputs): one for one in (*check.samples, *later)}.values()
     comparable = [sample for sample in samples if sample.inputs == check.capture.inputs]
+    other_inputs = reference and reference.capture.inputs != check.capture.inputs
+    held = reference if rules.against_reference == "tolerance" and not other_inputs else None
+    expected = held.capture.output if held else None
     for number, sample in enumerate(comparable):
         when = " in a later call" if number else ""
         if sample.complaint:
             nonfinite = _nonfinite(sample.output, read)
             return Outputs("wrong", reason=sample.complaint + when, nonfinite=nonfinite, failure=sample.complaint)
-        if reference and rules.against_reference == "tolerance" and reference.capture.inputs == sample.inputs:
-            if reference.capture.output is None:
-                continue
-            if failures := _failures(compare(reference.capture.output, sample.output, read, rules)):
-                tolerant = rules.atol is not None or rules.rtol is not None
-                failure = "outside its tolerance of the reference" if tolerant else "not bit-equal to the reference"
-                return replace(_verdict("wrong", failure + when, failures), failure=failure)
-    if len(comparable) < len(samples) or (reference and reference.capture.inputs != check.capture.inputs):
+        if expected and (failures := _failures(compare(expected, sample.output, read, rules))):
+            tolerant = rules.atol is not None or rules.rtol is not None
+            failure = "outside its tolerance of the reference" if tolerant else "not bit-equal to the reference"
+            return replace(_verdict("wrong", failure + when, failures), failure=failure)
+    if len(comparable) < len(samples) or other_inputs:
         return _verdict(
             "unstable",
             "set-up gives other inputs each time; seed the generator that it draws from, "
@@ -170,9 +170,8 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
         )
     for sample in comparable[1:]:
         if rules.deterministic:
-            return _verdict(
-                "unstable", "it gave other bits in another call or process", _bitwise(first, sample.output, read)
-            )
+            found = _bitwise(first, sample.output, read)
+            return _verdict("unstable", "it gave other bits in another call or process", found)
         if failures := _failures(compare(first, sample.output, read, rules)):
             return _verdict("unstable", "its calls differ by more than its tolerance", failures)
     return None
@@ -192,12 +191,11 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
         return _verdict("new" if ours.output else "unchecked", None)
 
     def departures(expected: Capture, actual: Capture) -> list[Difference]:
-        if check.rules.deterministic or not expected.output or not actual.output:
-            return _bitwise(expected.output, actual.output, read)
-        retyped = any(was.dtype != now.dtype for was, now in _pairs(expected.output, actual.output))
-        if retyped or expected.output.structure != actual.output.structure:
-            return _bitwise(expected.output, actual.output, read)
-        return _failures(compare(expected.output, actual.output, read, check.rules))
+        was, now = expected.output, actual.output
+        alike = was and now and was.structure == now.structure and all(a.dtype == b.dtype for a, b in _pairs(was, now))
+        if alike and not check.rules.deterministic:
+            return _failures(compare(was, now, read, check.rules))
+        return _bitwise(was, now, read)
 
     exact = stored.output == ours.output
     arrays = stored.output.arrays if stored.output else ()

@@ -1,6 +1,5 @@
 """MLX."""
 
-from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
@@ -26,9 +25,8 @@ class Mlx(Adapter):
     def finish(self, values: list[Any]) -> None:
         mx.eval(values)
 
-    def synchronizer(self) -> Callable[[], Any]:
-        wait: Callable[[], Any] = mx.synchronize
-        return wait
+    def synchronizer(self) -> Any:
+        return mx.synchronize
 
     def reset_peak(self) -> int | None:
         mx.reset_peak_memory()

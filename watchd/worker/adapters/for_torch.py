@@ -68,13 +68,10 @@ class Torch(Adapter):
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
 
-    def synchronizer(self) -> Callable[[], Any] | None:
-        wait: Callable[[], Any] | None = None
+    def synchronizer(self) -> Any:
         if torch.cuda.is_initialized():
-            wait = torch.cuda.synchronize  # the whole device, so side streams too
-        elif torch.backends.mps.is_available():
-            wait = torch.mps.synchronize
-        return wait
+            return torch.cuda.synchronize  # the whole device, so side streams too
+        return torch.mps.synchronize if torch.backends.mps.is_available() else None
 
     def garbage_like(self, value: Any) -> Callable[[], Any]:
         size, device = self.size(value), value.device

@@ -6,6 +6,7 @@ import itertools
 import math
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 from watchd.study_commands import WIDTHS
@@ -79,14 +80,12 @@ def from_json(value: Any, depth: int = 0) -> Any:
         shape.append(len(items[0]))
         items = list(itertools.chain.from_iterable(items))
     kinds = set(map(type, items))
-    try:
+    with suppress(OverflowError):
         if kinds == {int}:
             return _array("int64", shape, memoryview(array.array("q", items)).cast("B"))
         # Many writers print 2.0 as 2.
         if kinds == {float} or (kinds == {int, float} and all(type(x) is float or float(x) == x for x in items)):
             return _array("float64", shape, memoryview(array.array("d", items)).cast("B"))
-    except OverflowError:
-        pass
     return [from_json(item, depth + 1) for item in value]
 
 

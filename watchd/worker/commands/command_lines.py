@@ -59,14 +59,9 @@ def _argument(value: Any) -> str:
     return os.fsdecode(value) if isinstance(value, os.PathLike) else _spell(value)
 
 
-def arguments_of(command: Command) -> list[str]:
-    assert not callable(command.argv)
-    return list(command.argv)
-
-
-def timing_of_command(command: Command) -> dict[str, Any]:
+def timing_of_command(command: Command, argv: list[str]) -> dict[str, Any]:
     """What must be alike on both sides for their times to compare. Paths that differ by build are left out."""
-    argv = ["python" if part == sys.executable else part for part in arguments_of(command)]
+    argv = ["python" if part == sys.executable else part for part in argv]
     words = [*(f"{name}={value}" for name, value in sorted(command.env.items())), *argv]
     if cache := os.environ.get("WATCHD_CACHE"):
         words = [word.replace(cache, "$WATCHD_CACHE") for word in words]

@@ -45,7 +45,9 @@ class CommandResult:
         if isinstance(wanted, File):
             data = self.ran.stdout if wanted.path == "-" else self._file(wanted.path, LARGEST_OUTPUT)
             with _gave(STDOUT if wanted.path == "-" else f"wrote {wanted.path} with"):
-                return _contents(data, wanted)
+                if wanted.dtype:
+                    return array_files.from_raw(data, wanted.dtype)
+                return array_files.from_npy(data) if wanted.path.lower().endswith(".npy") else data
         if wanted is None:
             return None
         values = self._values(wanted)
@@ -102,12 +104,6 @@ def _gave(source: str) -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise Refusal(f"{source} {refusal}") from None
-
-
-def _contents(data: bytes, file: File) -> Any:
-    if file.dtype:
-        return array_files.from_raw(data, file.dtype)
-    return array_files.from_npy(data) if file.path.lower().endswith(".npy") else data
 
 
 def _missing(field: Field, scans: Mapping[str, Scan]) -> str:

@@ -8,11 +8,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 from watchd.study_commands import Command, Field, File
 from watchd.text.redaction import clipped, redacted
-from watchd.worker.commands.command_lines import arguments_of, filled
+from watchd.worker.commands.command_lines import filled, timing_of_command
 from watchd.worker.commands.launching import launch
 from watchd.worker.commands.results import CommandResult
 from watchd.worker.faults import BUILD, Refusal
@@ -23,7 +23,8 @@ from watchd.worker.timing.work import Clock, Trial, Work
 class Script:
     def __init__(self, command: Command, case: Mapping[str, Any], timed: bool) -> None:
         self.command, self.timed = filled(command, case), timed
-        self.argv, self.cwd = arguments_of(self.command), Path(BUILD, self.command.cwd)
+        self.argv, self.cwd = cast(list[str], self.command.argv), Path(BUILD, self.command.cwd)
+        self.timing = timing_of_command(self.command, self.argv)
         self.last: Trial | None = None
         self.seen: dict[str, list[float]] = {}  # each run's metrics and peak memory
         self.most_memory = 0  # of the runs whose peak is not known

@@ -5,7 +5,6 @@ import mmap
 import random
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,8 @@ def peak_meter(on_device: bool) -> Callable[[], int | None]:
 
 def _host_meter() -> Callable[[], int | None]:
     try:
-        _release_free_memory()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)  # pages that malloc kept from the last call would hide this one's
         Path("/proc/self/clear_refs").write_text("5")
         resident = _status("VmRSS")
     except (OSError, ValueError):
@@ -47,17 +47,6 @@ def child_peak(maxrss: int) -> int | None:
 def _status(key: str) -> int:
     text = Path("/proc/self/status").read_text()
     return int(text[text.index(key) :].split()[1]) << 10
-
-
-def _release_free_memory() -> None:
-    """Pages that malloc kept from the last call would hide this one's."""
-    if trim := getattr(_libc(), "malloc_trim", None):
-        trim(0)
-
-
-@cache
-def _libc() -> Any:
-    return ctypes.CDLL(None)
 
 
 def poison(makers: Sequence[Maker]) -> None:

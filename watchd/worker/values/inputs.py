@@ -27,7 +27,7 @@ class State(NamedTuple):
 def state_of(inputs: Any) -> State:
     leaves: dict[str, list[Any]] = {}
     digest = fingerprint(inputs, leaves)
-    return State(digest, {path: fingerprint(array) for path, array, held in _arrays(inputs) if held}, leaves)
+    return State(digest, {path: fingerprint(array) for _, array, path, held in _arrays(inputs) if held}, leaves)
 
 
 def changed(inputs: Any, before: State) -> list[str]:
@@ -40,14 +40,14 @@ def changed(inputs: Any, before: State) -> list[str]:
 
 def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
     """A maker of deep copies whose views keep their strides, and share memory as the originals do."""
-    owned: dict[adapters.Adapter | None, list[Any]] = {}
-    for _, array, _ in _arrays(inputs):
-        owned.setdefault(adapters.owner(array), []).append(array)
+    owned: dict[adapters.Adapter, list[Any]] = {}
+    for adapter, array, _, _ in _arrays(inputs):
+        owned.setdefault(adapter, []).append(array)
 
     def make() -> tuple[Any, ...]:
         memo: dict[int, Any] = {}
         for adapter, arrays in owned.items():
-            memo |= adapter.copy_views(arrays) if adapter else {}
+            memo |= adapter.copy_views(arrays)
         return copy.deepcopy(inputs, memo)
 
     return make
@@ -55,20 +55,18 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
 
 def every_array(inputs: Any) -> list[tuple[adapters.Adapter, Any]]:
     """Those of models and of plain objects too, each once."""
-    found = [array for _, array in arrays_in(inputs)] + [array for _, array, _ in _arrays(inputs)]
-    return [
-        (adapter, array) for array in {id(one): one for one in found}.values() if (adapter := adapters.owner(array))
-    ]
+    found = [*arrays_in(inputs), *((adapter, array) for adapter, array, _, _ in _arrays(inputs))]
+    return list({id(array): (adapter, array) for adapter, array in found}.values())
 
 
-def _arrays(inputs: Any) -> Iterator[tuple[tuple[Any, ...], Any, bool]]:
-    """Each array within reach, nearest first: its path, itself, and whether a plain object holds it."""
+def _arrays(inputs: Any) -> Iterator[tuple[adapters.Adapter, Any, tuple[Any, ...], bool]]:
+    """Each array within reach, nearest first: its adapter, itself, its path, and whether a plain object holds it."""
     queue: deque[tuple[tuple[Any, ...], Any, bool]] = deque([((), inputs, False)])
     seen = {id(inputs)}
     while queue:
         path, value, held = queue.popleft()
-        if adapters.owner(value):
-            yield path, value, held
+        if adapter := adapters.owner(value):
+            yield adapter, value, path, held
             continue
         # A model's weights are in the digest already.
         if len(path) >= MAX_DEPTH or (not held and callable(getattr(type(value), "state_dict", None))):

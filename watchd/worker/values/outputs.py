@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,9 +44,7 @@ def capture(value: Any, keep_in: Path | None = None) -> Output | None:
 
 def own_order(value: Any) -> dict[str, int]:
     """Each leaf's place as the value has it. Digests sort the keys, so that their order is no change."""
-    leaves: Leaves = []
-    _walk(value, (), leaves, False, set(), sort=False)
-    return {name: place for place, (name, _) in enumerate(leaves)}
+    return {name: place for place, (name, _) in enumerate(flatten(value, strict=False, sort=False)[1])}
 
 
 def keep(blobs: Path, digest: str, data: bytes | memoryview) -> None:
@@ -87,13 +86,13 @@ def arrays_in(value: Any) -> Iterator[tuple[adapters.Adapter, Any]]:
             yield adapter, leaf
 
 
-def flatten(value: Any, *, strict: bool) -> tuple[str, Leaves]:
+def flatten(value: Any, *, strict: bool, sort: bool = True) -> tuple[str, Leaves]:
     """The nesting as text, and the leaves by dotted name."""
     leaves: Leaves = []
-    return _walk(value, (), leaves, strict, set()), leaves
+    return _walk(value, (), leaves, strict, set(), sort), leaves
 
 
-def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above: set[int], sort: bool = True) -> str:
+def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above: set[int], sort: bool) -> str:
     if len(path) > MAX_DEPTH or len(leaves) > MAX_ARRAYS or id(value) in above:
         if strict:
             raise Refusal(f"the output nests deeper than {MAX_DEPTH} or has more than {MAX_ARRAYS:,} parts")
@@ -147,13 +146,11 @@ def _parts(value: Any, strict: bool) -> Mapping[Any, Any] | None:
 def _packed(items: list[Any] | tuple[Any, ...]) -> Bits | None:
     """A long run of like values, such as tokens, is one array and not thousands."""
     kinds = set(map(type, items)) if len(items) > 16 else None
-    try:
+    with suppress(OverflowError):
         if kinds == {float}:
             return Bits("float64", [len(items)], memoryview(array.array("d", items)))
         if kinds == {int}:
             return Bits("int64", [len(items)], memoryview(array.array("q", items)))
-    except OverflowError:
-        return None
     if kinds == {bool}:
         return Bits("bool", [len(items)], memoryview(bytes(items)))
     return Bits("str", [], memoryview(json.dumps(list(map(unplaced, items))).encode())) if kinds == {str} else None
