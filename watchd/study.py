@@ -159,11 +159,8 @@ class Study:
         **options: Unpack[CommandOptions],
     ) -> None:
         """Declares a variant that is a program, run once for each call. With no `time` it is timed whole."""
-        if unknown := sorted(options.keys() - CommandOptions.__annotations__.keys()):
-            own = "reference, time, stages, outputs, metrics, env, cwd"
-            raise TypeError(
-                f"unknown option {unknown[0]!r}; a command takes {own}, {', '.join(CommandOptions.__annotations__)}"
-            )
+        own = ("reference", "time", "stages", "outputs", "metrics", "env", "cwd")
+        _refuse_unknown(options, "a command", [*own, *CommandOptions.__annotations__])
         command = Command(argv, time, stages or {}, outputs, metrics or {}, dict(env or {}), cwd)
         for name, field in command.metrics.items():
             _refuse_metric(name, field.better, field.kind, self.metrics)
@@ -221,10 +218,7 @@ class Study:
         return call
 
     def _declare(self, call: Function | None, reference: bool, options: dict[str, Any]) -> Any:
-        if unknown := sorted(options.keys() - VariantOptions.__annotations__.keys()):
-            raise TypeError(
-                f"unknown option {unknown[0]!r}; a variant takes {', '.join(VariantOptions.__annotations__)}"
-            )
+        _refuse_unknown(options, "a variant", [*VariantOptions.__annotations__])
         if call is None:
             return lambda call: self._declare(call, reference, options)
         if not callable(call):
@@ -242,6 +236,11 @@ class Study:
         if not variant.deterministic and variant.atol is None and variant.rtol is None:
             raise ValueError(f"{variant.name!r} is not deterministic, so it needs atol= or rtol= to be judged by")
         self.variants[variant.name] = variant
+
+
+def _refuse_unknown(options: Iterable[str], taker: str, known: list[str]) -> None:
+    if unknown := sorted(set(options) - set(known)):
+        raise TypeError(f"unknown option {unknown[0]!r}; {taker} takes {', '.join(known)}")
 
 
 def _refuse_metric(name: str, better: str | None, kind: str, others: Iterable[str]) -> None:

@@ -67,7 +67,7 @@ def run_queued(project: Project, request: Request, control: Control, locks: Sequ
     try:
         tick = _yielding_tick(project, control)
         with machine_context(project, machine, control, request.id, locks, "bisection", tick) as context:
-            _run_in_budget(project, replace(context, tick=_yielding_tick(project, control, left)), request)
+            _run_in_budget(replace(context, tick=_yielding_tick(project, control, left)), request)
     except Stopped as stop:  # while another project had the machine
         if stop.reason not in ("paused", "interrupted"):
             _drop(project, request, control, stop.text)
@@ -78,8 +78,8 @@ def _drop(project: Project, request: Request, control: Control, why: str) -> Non
     queue.remove(project, request.id)
 
 
-def _run_in_budget(project: Project, context: RunContext, request: Request) -> None:
-    session = _Session(context, request)
+def _run_in_budget(context: RunContext, request: Request) -> None:
+    project, session = context.project, _Session(context, request)
     try:
         session.run(restart=False)
     except (BadInput, Failure, OSError) as error:

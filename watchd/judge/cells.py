@@ -40,11 +40,9 @@ class Evidence:
 def incomparable(ours: Capture, theirs: Capture | None) -> str | None:
     if theirs is None:
         return None
-    keys = [key for key in ours.timing if key in theirs.timing and ours.timing[key] != theirs.timing[key]]
-    if keys:
-        return "it is timed in another way: " + ", ".join(
-            f"{k} was {theirs.timing[k]!r}, is {ours.timing[k]!r}" for k in keys
-        )
+    was, now = theirs.timing, ours.timing
+    if changes := [f"{key} was {was[key]!r}, is {now[key]!r}" for key in now if key in was and was[key] != now[key]]:
+        return f"it is timed in another way: {', '.join(changes)}"
     if ours.inputs != theirs.inputs and ours.study != theirs.study:
         return naming_inputs("an edit to the study changed its inputs", theirs, theirs, ours)
     return None
@@ -73,8 +71,9 @@ def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, 
     versus, notes = outputs.against_reference(check, reference, read) if reference else (None, [])
     unlike = incomparable(check.capture, seen.today or seen.stored)
     verdict = unsound or _against_golden(seen, check, unlike is not None, build, machine, read)
-    if verdict and verdict.verdict in ("new", "changed"):
-        notes += filter(None, [outputs.nonfinite_note(check.capture.output, read)])
+    # Before an output becomes golden: NaNs that repeat would be guarded as faithfully as numbers.
+    if verdict and verdict.verdict in ("new", "changed") and (lost := outputs.nonfinite_in(check.capture.output, read)):
+        notes.append(f"the output is NaN or infinite in {lost:,} of its elements")
     if check.capture.output is None and check.capture.timing.get("mutates"):
         notes.append("it returns None, so what it writes is not checked; return what it wrote")
     unverified = isinstance(seen.reference, Trouble) and check.rules.against_reference != "no"

@@ -62,7 +62,7 @@ def check_cell(
         seconds, cost, warm_calls = warmup.probe(clock)
         if cost < warmup.PROBE_SECONDS:
             samples.append(sample(clock(1).output))
-        placeable = device or bound.input_bytes() >= PLACEABLE_BYTES
+        placeable = device or sum(adapter.size(leaf) for adapter, leaf in arrays_in(bound.arguments)) >= PLACEABLE_BYTES
         call_cost = CallCost(seconds=seconds, cost=cost, warm_calls=warm_calls, setup=setup, placeable=placeable)
     if deep and device and adapters.uses_cuda():
         from watchd.worker.timing.cuda import count_launches

@@ -134,9 +134,6 @@ class Bound:
         arrays = arrays_in((self.arguments, output))
         return self.timing["clock"] != "wall" or any(adapter.on_device(leaf) for adapter, leaf in arrays)
 
-    def input_bytes(self) -> int:
-        return sum(adapter.size(leaf) for adapter, leaf in arrays_in(self.arguments))
-
     def sample(self, output: Any, inputs: str, blobs: Path) -> Sample:
         return Sample(output=capture(output, blobs), complaint=self.complaint(output), inputs=inputs)
 

@@ -156,7 +156,7 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
     for number, sample in enumerate(comparable):
         when = " in a later call" if number else ""
         if sample.complaint:
-            nonfinite = _nonfinite(sample.output, read)
+            nonfinite = nonfinite_in(sample.output, read)
             return Outputs("wrong", reason=sample.complaint + when, nonfinite=nonfinite, failure=sample.complaint)
         if expected and (failures := _failures(compare(expected, sample.output, read, rules))):
             tolerant = rules.atol is not None or rules.rtol is not None
@@ -192,8 +192,8 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
 
     def departures(expected: Capture, actual: Capture) -> list[Difference]:
         was, now = expected.output, actual.output
-        alike = was and now and was.structure == now.structure and all(a.dtype == b.dtype for a, b in _pairs(was, now))
-        if alike and not check.rules.deterministic:
+        akin = was and now and was.structure == now.structure and all(a.dtype == b.dtype for a, b in _pairs(was, now))
+        if akin and not check.rules.deterministic:
             return _failures(compare(was, now, read, check.rules))
         return _bitwise(was, now, read)
 
@@ -245,12 +245,6 @@ def _wholes(output: Output | None) -> dict[tuple[str, bool], list[Array]]:
     return found
 
 
-def nonfinite_note(output: Output | None, read: Read) -> str | None:
-    """Before an output becomes golden: NaNs that repeat would be guarded as faithfully as numbers."""
-    count = _nonfinite(output, read)
-    return f"the output is NaN or infinite in {count:,} of its elements" if count else None
-
-
-def _nonfinite(output: Output | None, read: Read) -> int:
+def nonfinite_in(output: Output | None, read: Read) -> int:
     floats = [array for array in output.arrays if "float" in array.dtype and array.size <= 16 << 20] if output else []
     return sum(count_nonfinite(array, read) for array in floats[:64])

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,8 +14,7 @@ from watchd.worker.timing.work import Clock, Trial, Work
 
 
 def wall_clock(work: Work) -> Clock:
-    wait = adapters.synchronizer()
-    return (lambda calls: _singly(work, calls, wait)) if work.one_by_one else (lambda calls: _batch(work, calls, wait))
+    return partial(_singly if work.one_by_one else _batch, work, wait=adapters.synchronizer())
 
 
 def _batch(work: Work, calls: int, wait: Callable[[], Any]) -> Trial:
