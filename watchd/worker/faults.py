@@ -54,14 +54,11 @@ def explain(error: BaseException) -> str:
     if isinstance(error, Refusal):
         return str(error)
     place, message = "", str(error).strip()
-    frame = error.__traceback__
-    while frame is not None:
-        name = frame.tb_frame.f_code.co_filename
+    for frame, number in traceback.walk_tb(error.__traceback__):
         # A fresh copy of a build keeps the first one's paths in its bytecode.
-        name = frame.tb_frame.f_globals.get("__file__") or name
+        name = frame.f_globals.get("__file__") or frame.f_code.co_filename
         if name.startswith(BUILD):
-            place = f"{name.removeprefix(BUILD)}:{frame.tb_lineno}: "
-        frame = frame.tb_next
+            place = f"{name.removeprefix(BUILD)}:{number}: "
     if isinstance(error, SyntaxError) and error.filename:
         place, message = f"{error.filename.removeprefix(BUILD)}:{error.lineno}: ", error.msg
     lines = redacted(message).replace(BUILD, "").splitlines() or [""]
