@@ -8,6 +8,7 @@ from watchd.judge.findings.following import silencing
 from watchd.records.alerts import Finding, Notice
 from watchd.records.bisections import Bisection, BisectRequest, Target
 from watchd.report.bisections import follow_up_message
+from watchd.site.commit_links import commit_url
 from watchd.store import alerts
 from watchd.store.database import Store
 from watchd.store.spool import Entry
@@ -24,7 +25,7 @@ def follow_up(store: Store, entry: Entry, asked: BisectRequest, bisection: Bisec
     for webhook in project.settings.webhook:
         heard = [one for one in findings if wants(webhook, Notice(run, one.id, "new", one.symptom))]
         if heard and (told := _about(bisection, heard)):
-            body = follow_up_message(webhook.kind, told, run, heard[0].machine, heard, project.settings.site.commit_url)
+            body = follow_up_message(webhook.kind, told, run, heard[0].machine, heard, commit_url(project))
             alerts.add_delivery(entry, alerts.new_delivery(run, webhook.label, project.secrets.redact(body)))
 
 

@@ -23,7 +23,7 @@ from watchd.host.context import RunContext, borrowed_context
 from watchd.host.control import Control, new_id, user
 from watchd.judge.outputs.inputs import folded
 from watchd.judge.selection import resolved
-from watchd.records.builds import Cell, Golden, Selection, Source
+from watchd.records.builds import Cell, Golden, Selection, Source, grouped
 from watchd.records.results import RunReport
 from watchd.remote.dispatch import answers_to
 from watchd.remote.protocol import Checked, Opened, Rerun
@@ -108,14 +108,9 @@ def _import(
     with open_store(project, context.machine.name) as store:
         current = {golden.cell.id: golden for golden in current_goldens(store)}
         fetch_sources(store, [golden.build.source for golden in exported])
-    found, groups = [], dict[str, list[Golden]]()
-    for golden in exported:
-        if golden.cell.id in current and _is_current(golden, current[golden.cell.id]):
-            found.append(Imported(golden, "present"))
-        else:
-            groups.setdefault(repr((golden.build.source, golden.cell.study)), []).append(golden)
-    batch = new_id()
-    for group in groups.values():
+    present = grouped(exported, lambda one: one.cell.id in current and _is_current(one, current[one.cell.id]))
+    found, batch = [Imported(golden, "present") for golden in present[True]], new_id()
+    for group in grouped(present[False], lambda golden: repr((golden.build.source, golden.cell.study))).values():
         try:
             found += _rebuild(context, folder, group, batch, for_a_run)
         except Failure as error:

@@ -17,7 +17,7 @@ from watchd.measure.checks import check_cells
 from watchd.measure.evidence import Builder
 from watchd.measure.pool import WorkerPool
 from watchd.measure.timing import TimedCell, Timing
-from watchd.records.builds import Build, Golden, Source
+from watchd.records.builds import Build, Golden, Source, grouped
 from watchd.records.evidence import Check
 from watchd.records.results import Result
 
@@ -37,10 +37,9 @@ class StudyState:
 def name_causes(state: StudyState, results: Sequence[Result], goldens: Mapping[str, Built]) -> list[Result]:
     project, ours = state.pool.context.project, state.candidate.build
     named = {one.cell.id: with_upgrades(project, one, state.evidence[one.cell.id].golden, ours) for one in results}
-    for golden in {built.build.id: built for built in goldens.values()}.values():
-        paired = [one for key, one in named.items() if key in goldens and goldens[key].build.id == golden.build.id]
-        if moved := [one for one in paired if bits_moved(one) or _time_moved(one)]:
-            named |= {result.cell.id: result for result in _against(state, golden, moved)}
+    moved = [one for key, one in named.items() if key in goldens and (bits_moved(one) or _time_moved(one))]
+    for group in grouped(moved, lambda one: goldens[one.cell.id].build.id).values():
+        named |= {result.cell.id: result for result in _against(state, goldens[group[0].cell.id], group)}
     return list(named.values())
 
 
@@ -117,9 +116,8 @@ def _cross(
         crossed = state.build(source)
     except Failure:
         return []
-    checks = check_cells(
-        pool, crossed, [result.cell for result in results], "checking the crossed build", artefacts=False
-    )
+    cells = [result.cell for result in results]
+    checks = check_cells(pool, crossed, cells, "checking the crossed build", artefacts=False)
     named, timed_cells = {}, []
     for result in results:
         seen, check = state.evidence[result.cell.id], checks[result.cell.id]

@@ -10,7 +10,7 @@ from watchd.judge.selection import all_cells, cells_of
 from watchd.measure.checks import check_cells, located
 from watchd.measure.pool import WorkerPool
 from watchd.measure.worker_process import Worker, WorkerError
-from watchd.records.builds import Array, Capture, Cell, Source
+from watchd.records.builds import Array, Capture, Cell, Source, grouped
 from watchd.records.evidence import Check, Trouble
 from watchd.records.requests import Workload
 from watchd.records.results import Result
@@ -25,56 +25,39 @@ def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], *, 
     wanted = (one for cell in asked for one in (replace(cell, variant=reference or cell.variant), cell))
     cells = list({cell.id: cell for cell in wanted}.values())
     skips = {cell.id: Trouble("skipped", skip) for cell in cells if (skip := declared[cell.variant or ""].skip)}
-    checks = skips | check_cells(
-        pool, worker.built, [c for c in cells if c.id not in skips], "checking", worker=worker, artefacts=artefacts
-    )
-    return {
-        cell.id: Evidence(
-            cell,
-            checks[cell.id],
-            declared[cell.variant or ""].advisory,
-            checks[replace(cell, variant=reference).id] if reference not in (None, cell.variant) else None,
-        )
-        for cell in cells
-    }
+    runnable = [cell for cell in cells if cell.id not in skips]
+    checks = skips | check_cells(pool, worker.built, runnable, "checking", worker=worker, artefacts=artefacts)
+    evidence = {}
+    for cell in cells:
+        theirs = checks[replace(cell, variant=reference).id] if reference not in (None, cell.variant) else None
+        evidence[cell.id] = Evidence(cell, checks[cell.id], declared[cell.variant or ""].advisory, theirs)
+    return evidence
 
 
 def check_goldens(
-    pool: WorkerPool,
-    workload: Workload,
-    evidence: dict[str, Evidence],
-    asked: set[str],
-    candidate: Built,
-    build: Builder,
+    pool: WorkerPool, workload: Workload, evidence: dict[str, Evidence], asked: set[str], ours: Built, build: Builder
 ) -> dict[str, Built]:
     """Runs each cell's golden build again, and returns those builds by cell id."""
     goldens = {golden.cell.id: golden for golden in workload.goldens}
-    by_source: dict[str, tuple[Source, list[Cell]]] = {}
-    for key, seen in evidence.items():
+    for key in asked:
         golden = goldens.get(key)
-        if key in asked and (source := golden.build.source if golden else workload.rival):
-            evidence[key] = replace(seen, golden=golden, golden_source=source)
-            if isinstance(seen.check, Check):
-                by_source.setdefault(repr(source), (source, []))[1].append(seen.cell)
+        source = golden.build.source if golden else workload.rival
+        evidence[key] = replace(evidence[key], golden=golden, golden_source=source)
+    paired = [seen for seen in evidence.values() if seen.golden_source and isinstance(seen.check, Check)]
     builds: dict[str, Built] = {}
-    for source, cells in by_source.values():
+    for group in grouped(paired, lambda seen: repr(seen.golden_source)).values():
+        assert group[0].golden_source
+        cells = [seen.cell for seen in group]
         try:
-            built = build(source)
-            reruns = (
-                _rerun(pool, built, cells, workload.rival is not None) if built.build.id != candidate.build.id else None
-            )
-            builds |= {cell.id: built for cell in cells}
+            built = build(group[0].golden_source)
+            same = built.build.id == ours.build.id
+            reruns = {s.cell.id: s.check for s in group} if same else _rerun(pool, built, cells, bool(workload.rival))
         except Failure as error:
-            reruns = {cell.id: Trouble("failed", str(error)) for cell in cells}
-        for cell in cells:
-            seen = evidence[cell.id]
-            evidence[cell.id] = replace(
-                seen,
-                golden_build=builds[cell.id].build if cell.id in builds else None,
-                rerun=seen.check if reruns is None else reruns.get(cell.id),
-            )
-        if cells[0].id in builds:
-            evidence |= _respelled(pool, built, [evidence[cell.id] for cell in cells])
+            evidence |= {seen.cell.id: replace(seen, rerun=Trouble("failed", str(error))) for seen in group}
+            continue
+        group = [replace(seen, golden_build=built.build, rerun=reruns.get(seen.cell.id)) for seen in group]
+        evidence |= {seen.cell.id: seen for seen in group} | _respelled(pool, built, group)
+        builds |= {cell.id: built for cell in cells}
     return builds
 
 
@@ -118,14 +101,8 @@ def _rerun(pool: WorkerPool, built: Built, cells: list[Cell], rival: bool) -> di
     except WorkerError as error:
         return {cell.id: located(error.trouble, cell) for cell in cells}
     known = all_cells(pool.study, pool.descriptions[built.build.id])
-    return check_cells(
-        pool,
-        built,
-        [c for c in cells if c.id in known or not rival],
-        "checking the golden",
-        worker=worker,
-        artefacts=False,
-    )
+    cells = [cell for cell in cells if cell.id in known or not rival]
+    return check_cells(pool, built, cells, "checking the golden", worker=worker, artefacts=False)
 
 
 def dropped(pool: WorkerPool, workload: Workload, build: Builder, present: frozenset[str]) -> list[Result]:
@@ -148,16 +125,12 @@ def dropped(pool: WorkerPool, workload: Workload, build: Builder, present: froze
 def repeat_new_bits(pool: WorkerPool, evidence: dict[str, Evidence], asked: set[str], candidate: Built) -> None:
     """Bits that are not the golden's must repeat in a second process, on cold caches, where autotuning starts anew."""
 
-    def unproven(seen: Evidence) -> bool:
-        stored = seen.stored
-        return isinstance(seen.check, Check) and (
-            not stored or (stored.inputs, stored.output) != (seen.check.capture.inputs, seen.check.capture.output)
-        )
-
-    cells = [seen.cell for key, seen in evidence.items() if key in asked and unproven(seen)]
+    cells = [seen.cell for key, seen in evidence.items() if key in asked and _has_new_bits(seen)]
     for key, again in check_cells(pool, candidate, cells, "repeating on cold caches", cold=True).items():
-        evidence[key] = (
-            replace(evidence[key], trouble=again)
-            if isinstance(again, Trouble)
-            else replace(evidence[key], later=again.samples)
-        )
+        seen = evidence[key]
+        evidence[key] = replace(seen, later=again.samples) if isinstance(again, Check) else replace(seen, trouble=again)
+
+
+def _has_new_bits(seen: Evidence) -> bool:
+    ours, stored = seen.check.capture if isinstance(seen.check, Check) else None, seen.stored
+    return ours is not None and (not stored or (stored.inputs, stored.output) != (ours.inputs, ours.output))

@@ -70,13 +70,13 @@ class WorkerPool:
         known = built.build.id in self.descriptions
         start = time.monotonic()
         (worker,) = self._load([self._spawn(built, self.draw.randrange(1, 2**32) if cold else 0, cold)])
-        description = self.descriptions[built.build.id]
         if not known:
+            description = self.descriptions[built.build.id]
             self.startup, self.resident = time.monotonic() - start, worker.resident()
             self.pairs_at_once = self._room_for(description)
-        if not known and (description.env or not description.compile_cache):
-            self.dismiss([worker])  # its variables must be set before the study's imports run
-            return self.start(built, cold=cold)
+            if description.env or not description.compile_cache:
+                self.dismiss([worker])  # its variables must be set before the study's imports run
+                return self.start(built, cold=cold)
         return worker
 
     def side_by_side(self, work: Callable[[], None], count: int) -> None:

@@ -112,12 +112,8 @@ def _judge(
 
 def _standard(context: RunContext, workload: Workload, check: Check, family: int) -> Standard:
     measure = context.project.settings.measure
-    return standard_for(
-        check.rules,
-        workload.options.threshold or check.rules.threshold or measure.threshold,
-        measure.thresholds,
-        family,
-    )
+    threshold = workload.options.threshold or check.rules.threshold or measure.threshold
+    return standard_for(check.rules, threshold, measure.thresholds, family)
 
 
 def _timed_cells(

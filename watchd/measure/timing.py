@@ -1,10 +1,9 @@
 """Spends a study's budget on rounds: screens the undecided cells, confirms the suspects, stops each when decided."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
-from typing import TypeVar
 
 from watchd.builds.building import Built
 from watchd.judge.latency import plan
@@ -14,7 +13,7 @@ from watchd.judge.latency.verdicts import Standard, next_step
 from watchd.measure.checks import located
 from watchd.measure.pool import WorkerPool
 from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, CellRound, Played, play_round
-from watchd.records.builds import Cell, digest_of
+from watchd.records.builds import Cell, digest_of, grouped
 from watchd.records.evidence import CallCost, Check, GpuReading, Round, Sample, Trouble
 
 FEWEST_ROUNDS = 2  # that give an interval; they run whatever the budget
@@ -22,8 +21,6 @@ MOST_ROUNDS = 1000
 # Outputs with other bits than the check's are kept for judging: this many, and more while they are small.
 FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 6, 1000, 64 << 20
 NEW_SECONDS = 0.5
-
-T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -99,7 +96,7 @@ class Timing:
         waiting = [t for t in self.cells if t.step is not None and not t.trouble and len(t.rounds) < most]
         groups: list[list[TimedCell]] = []
         # Suspects of two variants never share, since one could be slowing the other.
-        for cells in _grouped(waiting, lambda t: (t.golden and t.golden.build.id, t.step and t.cell.variant)):
+        for cells in grouped(waiting, lambda t: (t.golden and t.golden.build.id, t.step and t.cell.variant)).values():
             affordable = int((self.budget - self.spent) / 16 / (CONFIRMING_ROUNDS * self.changeover))
             count = max(1, min(len(cells), affordable)) if cells[0].step else 1
             groups += [cells[i::count] for i in range(count)]
@@ -107,7 +104,7 @@ class Timing:
 
     def _round(self, group: list[TimedCell], undecided: int, pairs: int) -> bool:
         rounds, confirming = min(len(timed.rounds) for timed in group), bool(group[0].step)
-        cases = _grouped(group, lambda timed: digest_of(timed.cell.case))
+        cases = _by_case(group)
         opening = sum(map(_opening, cases))
         fixed = pairs * self.changeover + opening * undecided / len(group)
         allowance = plan.round_allowance(self.budget, self.spent, fixed, self.pool.device) / self.overrun / undecided
@@ -222,12 +219,9 @@ def _opening(cells: Sequence[TimedCell]) -> float:
 
 
 def default_budget(pool: WorkerPool, cells: Sequence[TimedCell]) -> float:
-    opening = sum(map(_opening, _grouped(cells, lambda timed: digest_of(timed.cell.case))))
+    opening = sum(map(_opening, _by_case(cells)))
     return plan.default_budget([timed.cost for timed in cells], pool.startup + opening)
 
 
-def _grouped(items: Sequence[T], key: Callable[[T], object]) -> list[list[T]]:
-    groups: dict[object, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
+def _by_case(cells: Sequence[TimedCell]) -> list[list[TimedCell]]:
+    return list(grouped(cells, lambda timed: digest_of(timed.cell.case)).values())

@@ -21,9 +21,9 @@ from watchd.host.control import POLL, Control, machine_turn, new_id, now
 from watchd.judge.selection import NO_CELL
 from watchd.measure import choosing
 from watchd.records.alerts import WHOLE_RUN, Symptom
-from watchd.records.builds import Golden
+from watchd.records.builds import Golden, grouped
 from watchd.records.requests import Options, Request
-from watchd.records.results import ON_DEMAND, Run, RunReport, request_of
+from watchd.records.results import ON_DEMAND, RunReport, request_of
 from watchd.remote.dispatch import machines_for, on_each
 from watchd.run.machine_runs import MachineRun
 from watchd.run.recording import Ending, broken, record_ending
@@ -98,19 +98,17 @@ def run_next(project: Project, control: Control) -> list[RunReport]:
 
 def _recover(project: Project, control: Control, locks: Sequence[IO[bytes]]) -> None:
     """Ends the runs whose process died and that nobody will resume, and announces what they had found."""
-    places, dead = queue.places(project), dict[str, list[Run]]()
+    places = queue.places(project)
     with open_store(project) as store:
-        for run in runs.unfinished_runs(store):
-            if not any(place.request.made(run.id) and not place.abandoned for place in places):
-                ended = replace(run, state="stopped", reason="its process died", finished=now())
-                dead.setdefault(request_of(run.id), []).append(ended)
-    for request, of_one_request in dead.items():
+        unfinished = grouped(runs.unfinished_runs(store), lambda run: request_of(run.id))
+    for request in sorted(unfinished.keys() - {place.request.id for place in places if not place.abandoned}):
+        dead = [replace(run, state="stopped", reason="its process died", finished=now()) for run in unfinished[request]]
         with holding_alerts(project, control.say):
             with open_store(project) as store:
-                record_ending(store, of_one_request, Ending(watched=False))  # which source it was died with it
+                record_ending(store, dead, Ending(watched=False))  # which source it was died with it
             # The next run writes the site again, and tells of what stands in the way.
             with suppress(Exception), open_context(project, project.home, control, request, locks) as context:
-                publish_and_upload(context, [run.id for run in of_one_request])
+                publish_and_upload(context, [run.id for run in dead])
     for place in places:
         if place.abandoned:
             queue.remove(project, place.request.id)

@@ -26,7 +26,7 @@ from watchd.cli.options import (
 from watchd.cli.printing import answer, progress, tell
 from watchd.config.project import Project, open_project
 from watchd.host.control import user
-from watchd.records.builds import Golden, Selection, spell_case
+from watchd.records.builds import Golden, Selection, grouped, spell_case
 from watchd.report.documents import cell_json, golden_json
 from watchd.report.headline import word_for
 from watchd.report.terminal import line, table, word
@@ -123,12 +123,10 @@ def show(
 ) -> None:
     """Show goldens in full: build, machine, outputs, and every earlier move."""
     opened = open_project(project)
-    by_cell: dict[tuple[str, str], list[Golden]] = {}
-    for golden in _goldens(opened, selection(studies, cases, variants), machine, history=True):
-        by_cell.setdefault(golden.place, []).append(golden)
+    history = _goldens(opened, selection(studies, cases, variants), machine, history=True)
     lines: list[Text | str] = []
     listed = []
-    for moves in by_cell.values():
+    for moves in grouped(history, lambda golden: golden.place).values():
         golden = next((move for move in reversed(moves) if not move.undone), moves[-1])
         lines += [line(golden.cell.label, "bold"), *table(("", ""), _facts(golden, moves))]
         more = {"environment": golden.build.environment, "hardware": golden.machine.hardware}

@@ -17,6 +17,8 @@ from watchd.cli.options import (
     Studies,
     Threshold,
     Variants,
+    argument,
+    option,
     selection,
     verdicts,
 )
@@ -33,19 +35,11 @@ from watchd.scheduling import queue
 from watchd.text.patterns import expanded
 from watchd.text.phrases import count
 
-FailOn = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--fail-on",
-        metavar="VERDICT,...",
-        help=f"Verdicts that give status 1 besides {','.join(FAILING)}. With none among them, only those named.",
-    ),
-]
-Junit = Annotated[
-    Path | None, typer.Option("--junit", metavar="FILE", dir_okay=False, help="Also write a JUnit XML report.")
-]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also print quantiles, stages, memory and metrics.")]
-Ref = Annotated[str | None, typer.Option("--ref", help="Measure this commit, branch or tag.")]
+_FAIL_ON = f"Verdicts that give status 1 besides {','.join(FAILING)}. With none among them, only those named."
+FailOn = Annotated[list[str] | None, option("--fail-on VERDICT,...", _FAIL_ON)]
+Junit = Annotated[Path | None, option("--junit FILE", "Also write a JUnit XML report.", dir_okay=False)]
+Verbose = Annotated[bool, option("--verbose -v", "Also print quantiles, stages, memory and metrics.")]
+Ref = Annotated[str | None, option("--ref", "Measure this commit, branch or tag.")]
 
 
 def trigger(
@@ -56,10 +50,8 @@ def trigger(
     threshold: Threshold = None,
     cases: Cases = None,
     variants: Variants = None,
-    machines: Annotated[
-        list[str] | None, typer.Option("--machine", metavar="NAME", help="Only these machines; may be repeated.")
-    ] = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Only queue the run, for the daemon.")] = False,
+    machines: Annotated[list[str] | None, option("--machine NAME", "Only these machines; may be repeated.")] = None,
+    detach: Annotated[bool, option("--detach", "Only queue the run, for the daemon.")] = False,
     fail_on: FailOn = None,
     junit: Junit = None,
     verbose: Verbose = False,
@@ -112,13 +104,9 @@ def _detach(project: Project, options: Options, as_json: bool) -> None:
 
 
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help="The commit that stands in for the golden.")],
-    second: Annotated[
-        str | None, typer.Argument(metavar="[B]", help="The candidate; by default the working tree.")
-    ] = None,
-    studies: Annotated[
-        list[str] | None, typer.Option("--study", metavar="NAME", help="Only these studies; may be repeated.")
-    ] = None,
+    first: Annotated[str, argument("A", "The commit that stands in for the golden.")],
+    second: Annotated[str | None, argument("[B]", "The candidate; by default the working tree.")] = None,
+    studies: Annotated[list[str] | None, option("--study NAME", "Only these studies; may be repeated.")] = None,
     profile: ProfileOption = Profile.quick,
     budget: Budget = None,
     threshold: Threshold = None,
@@ -126,7 +114,7 @@ def compare(
     variants: Variants = None,
     machine: OneMachine = None,
     fail_on: FailOn = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a pull-request comment.")] = False,
+    markdown: Annotated[bool, option("--markdown", "Print a pull-request comment.")] = False,
     junit: Junit = None,
     verbose: Verbose = False,
     project: ProjectOption = None,
