@@ -9,7 +9,7 @@ import pytest
 from tests.support import opened
 from tests.support.other_tools import HYPERFINE, MAY, PYTEST, save
 from watchd.admin.history_import import import_files
-from watchd.alerts.steps import examine
+from watchd.alerts.step_search import examine
 from watchd.errors import BadInput
 from watchd.host.control import Control
 from watchd.importers.measurements import Hints

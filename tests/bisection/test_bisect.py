@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import Workspace, git, opened, run_here, sql, wait_for
 from tests.support.bisection import STUDY, bisect_here, commit
-from watchd.bisection import comparisons
+from watchd.bisection import pairings
 from watchd.errors import BadInput, Failure
 from watchd.report.bisections import bisection_json, headline
 from watchd.scheduling import queue
@@ -208,14 +208,14 @@ def test_an_interrupted_bisection_resumes(project, tmp_path):
 
 def test_a_lost_machine_is_no_broken_commit_and_what_it_measured_holds_until_it_changes(project, monkeypatch):
     good, guilty, bad = commit(project, 1), commit(project, 2), commit(project, 2, "later")
-    answers_to, said = comparisons.answers_to, []
+    answers_to, said = pairings.answers_to, []
 
-    def lost_at_the_middle(bench, task):
+    def lost_at_the_middle(context, task):
         if task.workload.candidate.commit == guilty:
             raise Failure("machine far could not be used")
-        return answers_to(bench, task)
+        return answers_to(context, task)
 
-    monkeypatch.setattr(comparisons, "answers_to", lost_at_the_middle)
+    monkeypatch.setattr(pairings, "answers_to", lost_at_the_middle)
     found = bisect_here(project, good)
     assert (found.outcome, found.reason, found.skipped) == ("stopped", "machine far could not be used", {})
     assert found.answers[0].suspects == (guilty, bad)

@@ -152,6 +152,8 @@ def test_damaged_state_files_give_advice_or_do_no_harm(changed):
         (changed.root / ".watchd/machine").write_bytes(damage)
         with pytest.raises(Failure, match="machine is damaged; write this machine's name"):
             run_here(changed)
+    changed.watchd("restore", state.copy_folder(changed.root) / state.DATABASE, expect=0)
+    assert opened(changed).home_name == "local"
 
 
 def test_the_last_run_is_the_last_stored_whatever_the_clock_said(project):

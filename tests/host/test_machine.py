@@ -11,7 +11,7 @@ import pytest
 from watchd.config.project import Project
 from watchd.config.settings import MachineSettings, Settings
 from watchd.errors import BadInput
-from watchd.host import doctor
+from watchd.host import diagnosis
 from watchd.host.environment import build_variables
 from watchd.host.gpu import find_gpu, wait_until_idle
 from watchd.host.interpreters import Interpreter
@@ -68,7 +68,7 @@ def test_a_reading_names_distress_and_strangers_but_not_the_power_cap(monkeypatc
     reading = gpu.reading(ours=2)
     assert (reading.sm_mhz, reading.celsius, reading.throttled, reading.others) == (1000, None, "thermal slowdown", 1)
     assert gpu.bandwidth() == pytest.approx(4.81e12, rel=1e-3)
-    assert [one.subject for one in doctor.the_gpu(gpu) if one.state == "noisy"] == ["GPU throttling", "GPU load"]
+    assert [one.subject for one in diagnosis.the_gpu(gpu) if one.state == "noisy"] == ["GPU throttling", "GPU load"]
     assert scripted_gpu(monkeypatch, 0, throttles=0x04).reading(0).throttled is None
 
 
@@ -87,18 +87,18 @@ def test_doctor_names_noisy_settings(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    noisy = {one.subject for one in doctor.system_settings(tmp_path) if one.state == "noisy"}
+    noisy = {one.subject for one in diagnosis.system_settings(tmp_path) if one.state == "noisy"}
     assert noisy - {"address layout"} == {"CPU governor", "turbo", "CPU quota"}
 
 
 def test_another_machine_is_told_to_install_for_its_own_python(tmp_path, monkeypatch):
     bare = Interpreter(Path(sys.executable), "3.11.7", {})
-    monkeypatch.setattr(doctor, "interpreter", lambda *_: bare)
+    monkeypatch.setattr(diagnosis, "interpreter", lambda *_: bare)
     project = Project(tmp_path, Settings(machine=(MachineSettings("desk", "local"),)))
     here = project.machine("desk")
     there = replace(here, bundled=True)
-    assert next(doctor.frameworks(project, here)).advice.endswith('install watchd\'s "torch" extra')
-    assert next(doctor.frameworks(project, there)).advice.endswith(f"install it for {bare.path}")
+    assert next(diagnosis.frameworks(project, here)).advice.endswith('install watchd\'s "torch" extra')
+    assert next(diagnosis.frameworks(project, there)).advice.endswith(f"install it for {bare.path}")
     contexts = (SimpleNamespace(project=project, machine=machine, gpu=None) for machine in (here, there))
     variables = (build_variables(context, Source(""), bare.path, tmp_path) for context in contexts)
     assert [one.get("WATCHD_PACKAGES_FROM") for one in variables] == [None, str(bare.path)]

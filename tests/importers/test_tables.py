@@ -321,9 +321,24 @@ def test_a_series_of_counts_takes_no_plain_rate(tmp_path):
         merge([read(tmp_path, HEAD + "a,2026-05-02,1,Mops/s")], [stored])
 
 
-@pytest.mark.parametrize("name", ["4096×4096", "größe", "ação", "café – “x”", "ÄÖÜ"])
+@pytest.mark.parametrize("name", ["4096×4096", "größe", "ação", "café – “x”", "Übergröße"])
 @pytest.mark.parametrize(("rows", "others"), [(1, 0), (40, 0), (1, 300)])
 def test_a_western_spreadsheet_is_not_taken_for_another_script(tmp_path, name, rows, others):
     text = HEAD + "gemm,2026-05-01,1,ms\n" * others + f"{name},2026-05-01,1,µs\n" * rows
     file = read(tmp_path, text.encode("cp1252"))
     assert values(file)[name] == 1e-6 and "Windows-1252" in file.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("矩阵", "gbk"), ("да", "cp1251"), ("δοκιμή", "cp1253"), ("행렬", "cp949")]
+)
+def test_a_short_name_in_another_script_is_never_stored_garbled(tmp_path, name, encoding):
+    content = f"{HEAD}{name},2026-05-01,1,s".encode(encoding)
+    assert "--encoding" in refusal(tmp_path, content)
+    assert values(read(tmp_path, content, encoding=encoding)) == {name: 1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_colour_codes_do_not_make_a_table_binary(tmp_path, encoding):
+    content = HEAD + "\x1b[1ma\x1b[0m,2026-05-01,1,µs\n" * 10
+    assert set(values(read(tmp_path, content.encode(encoding))).values()) == {1e-6}

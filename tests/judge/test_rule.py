@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from benchmarks.simulation import NOISES, coverage, runs_with_an_alarm, simulate
 from watchd.judge.findings.symptoms import verdicts_of
-from watchd.judge.latency import plan
+from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.caveats import caveats
 from watchd.judge.latency.rule import decide, detectable, ratio_band
 from watchd.judge.latency.series import Observation, extend, observe, series_of

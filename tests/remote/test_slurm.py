@@ -44,7 +44,7 @@ def test_a_preempted_job_goes_on_from_its_finished_studies(project, cluster, rec
     assert [result["study"] for result in json.loads(out)["results"]] == ["a", "b"]
     assert seen.read_text() == loads and not receiver.requests
     wait_for(lambda: not cluster.processes())
-    assert not list(opened(project).cache.glob("slurm/**/errands/*"))
+    assert not list(opened(project).cache.glob("slurm/**/.watchd/tasks/*"))
 
 
 @pytest.mark.parametrize("ending", ["cancel", "kill"])

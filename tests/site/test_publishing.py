@@ -64,7 +64,7 @@ def test_a_reader_sees_the_old_site_until_the_new_is_whole_and_the_database_is_f
     publish(project)
     assert set(seen) == {(True, None)}
     assert "1 open finding" in (project.site / "index.html").read_text()
-    assert list(project.state.glob("drafts/*/*")) == []
+    assert list(project.state.glob("staging/*/*")) == []
 
 
 def test_a_kill_leaves_the_old_site_and_the_next_time_clears_up(behind):
@@ -72,10 +72,10 @@ def test_a_kill_leaves_the_old_site_and_the_next_time_clears_up(behind):
     old = contents(project.site)
     assert subprocess.run([sys.executable, "-c", KILLED_AT_THE_FEED, project.root]).returncode == -signal.SIGKILL
     assert contents(project.site) == old
-    assert list(project.state.glob("drafts/*/site/index.html"))
+    assert list(project.state.glob("staging/*/site/index.html"))
     publish(project)
     assert (project.site / run_page(behind.last.id)).exists()
-    assert list(project.state.glob("drafts/*/*")) == []
+    assert list(project.state.glob("staging/*/*")) == []
 
 
 def test_a_slow_publisher_does_not_put_an_older_site_over_a_newer(behind, monkeypatch):

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from watchd.alerts.steps import settle_imported
+from watchd.alerts.step_search import settle_imported
 from watchd.config.project import Project, find_root, open_project
 from watchd.errors import BadInput
 from watchd.host.control import Control, machine_turn

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from typing import IO
 
 from watchd.alerts.outbox import holding_alerts
-from watchd.bisection import comparisons
+from watchd.bisection import pairings
 from watchd.bisection.follow_ups import follow_up, standing
 from watchd.builds.commits import Commits, describe_commits
 from watchd.config.project import Project
@@ -19,7 +19,7 @@ from watchd.host.context import RunContext, machine_context, open_context
 from watchd.host.control import Control, machine_turn, new_id, now
 from watchd.judge.bisection.bisector import Bisector
 from watchd.measure.choosing import refuse_absent
-from watchd.records.bisections import Bisection, BisectRequest, Comparison
+from watchd.records.bisections import Bisection, BisectRequest, Pairing
 from watchd.records.builds import Cell, digest_of
 from watchd.records.requests import Options, Request
 from watchd.report.bisections import headline, pairing_line, shown_commits
@@ -127,9 +127,9 @@ class _Session:
         assert request.bisect
         self.context, self.project, self.asked = context, context.project, request.bisect
         self.request = queue.save(self.project, replace(request, attempts=request.attempts + 1))
-        self.unread: list[Comparison] = []
+        self.unread: list[Pairing] = []
         self.stop: StopReason | None = None
-        self.ended = False  # with an answer, so its comparisons are of no more use
+        self.ended = False  # with an answer, so its pairings are of no more use
         self.charged = time.monotonic()
         self._open(self.asked.good or "", self.asked.bad or "")
 
@@ -142,7 +142,7 @@ class _Session:
         self.record = Bisection(name, asked.study, options.profile, good, bad, now(), machine=asked.machine)
         if self.earlier:
             self.record = replace(self.record, told=self.earlier.told, conditions=self.earlier.conditions)
-        self.comparisons: list[Comparison] = list(self.earlier.looks) if self.earlier else []
+        self.pairings: list[Pairing] = list(self.earlier.looks) if self.earlier else []
 
     def run(self, *, restart: bool) -> None:
         """A manual bisection that is stopped before it has its commits raises Stopped."""
@@ -162,7 +162,7 @@ class _Session:
             self._open(self.commits.good, self.commits.bad)
             self._resume(restart)
             span = f"{self.record.good[:8]}..{self.record.bad[:8]}"
-            context.say(f"bisection {self.request.id} {'resumed' if self.comparisons else 'started'} on {span}")
+            context.say(f"bisection {self.request.id} {'resumed' if self.pairings else 'started'} on {span}")
             bisector = Bisector(history, self.record, self.commits.build, self._compare)
             self.record, self.ended = bisector.run(asked), True
         except Stopped as error:
@@ -175,45 +175,43 @@ class _Session:
                 raise
             self.record = replace(bisector.so_far(), reason=self.project.secrets.redact(str(error)))
         named = describe_commits(self.commits.repo, shown_commits(self.record)) if bisector else {}
-        self.record = replace(self.record, commits=named, pairings=len(self.comparisons))
+        self.record = replace(self.record, commits=named, pairings=len(self.pairings))
 
     def _resume(self, restart: bool) -> None:
-        """Keeps an earlier try's comparisons, if they would still come out the same."""
+        """Keeps an earlier try's pairings, if they would still come out the same."""
         commits = self.commits
-        conditions = comparisons.conditions(self.context, commits.oldest, commits.newest, self.request.options)
-        if self.comparisons and not restart and conditions != self.record.conditions:
+        conditions = pairings.conditions(self.context, commits.oldest, commits.newest, self.request.options)
+        if self.pairings and not restart and conditions != self.record.conditions:
             self.context.say("the machine, its packages or the build have changed, so the bisection starts again")
         if restart or conditions != self.record.conditions:
-            self.comparisons = []
-        self.record, self.unread = replace(self.record, conditions=conditions), list(self.comparisons)
+            self.pairings = []
+        self.record, self.unread = replace(self.record, conditions=conditions), list(self.pairings)
 
     def fail(self, reason: str) -> None:
         self.record = replace(self.record, outcome="failed", reason=self.project.secrets.redact(reason))
 
-    def _compare(
-        self, base: str, commit: str, cells: Sequence[Cell], rounds: int | None, threshold: float
-    ) -> Comparison:
+    def _compare(self, base: str, commit: str, cells: Sequence[Cell], rounds: int | None, threshold: float) -> Pairing:
         commits, options = self.commits, self.request.options
         key = digest_of(commits.build(base), commits.build(commit), [cell.id for cell in cells], rounds, threshold)[:16]
-        if stored := next((comparison for comparison in self.unread if comparison.key == key), None):
+        if stored := next((pairing for pairing in self.unread if pairing.key == key), None):
             self.unread.remove(stored)
             return stored
         self.context.tick()
         options = replace(options, threshold=threshold or options.threshold)
         rival, candidate = commits.source(base), commits.source(commit)
         if isinstance(rival, str) or isinstance(candidate, str):
-            comparison = Comparison(trouble=str(candidate if isinstance(candidate, str) else rival))
+            pairing = Pairing(trouble=str(candidate if isinstance(candidate, str) else rival))
         else:
-            comparison = comparisons.pair(self.context, rival, candidate, cells, options, rounds)
-        self.comparisons.append(replace(comparison, key=key))
+            pairing = pairings.pair(self.context, rival, candidate, cells, options, rounds)
+        self.pairings.append(replace(pairing, key=key))
         self.save()
-        self.context.say(pairing_line(base, commit, comparison, decided=rounds is None))
-        return comparison
+        self.context.say(pairing_line(base, commit, pairing, decided=rounds is None))
+        return pairing
 
     def save(self, *, tell: bool = False) -> None:
         """With `tell`, the follow-up goes into the same transaction, so it is stored exactly once."""
         entry, record, run = Entry(), self.record, self.asked.run
-        record = replace(record, time=now(), looks=() if self.ended else tuple(self.comparisons))
+        record = replace(record, time=now(), looks=() if self.ended else tuple(self.pairings))
         with open_store(self.project, self.context.machine.name) as store:
             if tell and record.told != run:
                 follow_up(store, entry, self.asked, record)

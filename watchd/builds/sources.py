@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from watchd.builds import git
+from watchd.builds.checkout import check_out
 from watchd.builds.contents import link_target, patterns, source_of, walk, wanted_in
 from watchd.builds.frozen import files_of, scratch_tree
 from watchd.builds.studies import studies_among
@@ -103,7 +104,7 @@ def _absent_submodules(
         return any(_overlaps(path, name) for path in absent) and wanted(name)
 
     try:
-        git.mending(context, partial(git.export, context, root, commit, tree, needed, None))
+        git.mending(context, partial(check_out, context, root, commit, tree, needed, None))
     except Failure as error:
         context.say(f"the build lacks {', '.join(absent)}, which git has not checked out: {error}")
         return {}, False
@@ -124,7 +125,7 @@ def _export_linked(context: RunContext, commit: str, tree: Path) -> None:
     root = context.project.root
     for name, path in _links_into_repository(root, tree, walk(tree, bool)).items():
         whole = tree.with_name("linked")
-        git.export(context, git.top_of(root), commit, whole, partial(_overlaps, path), None)
+        check_out(context, git.top_of(root), commit, whole, partial(_overlaps, path), None)
         if (whole / path).exists():
             (tree / name).unlink()
             (whole / path).rename(tree / name)
@@ -139,7 +140,7 @@ def _overlaps(path: str, other: str) -> bool:
 def freeze_commit(context: RunContext, repo: Path, commit: str) -> Source:
     project = context.project
     with scratch_tree(project.cache / "export") as tree:
-        git.export(context, repo, commit, tree, wanted_in(project, tree), project.settings.source.repo)
+        check_out(context, repo, commit, tree, wanted_in(project, tree), project.settings.source.repo)
         if repo == project.root:
             _export_linked(context, commit, tree)
         source = source_of(context, tree, dict.fromkeys(walk(tree, wanted_in(project, tree)), tree), tracked=None)

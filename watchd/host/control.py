@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from watchd.config.machines import MachineConfig
+from watchd.config.machines import MachineConfig, unlisted_machine
 from watchd.config.project import Project
 from watchd.errors import Failure, Stopped
 from watchd.files import lock_holder, try_lock
@@ -86,7 +86,7 @@ def machine_turn(
 ) -> AbstractContextManager[list[IO[bytes]]]:
     """Waits until nothing is `ahead` and no other project measures here. Yields the locks."""
     # The project's own lock too: two callers may name different machine locks, but they share its caches.
-    machine = machine or project.home
+    machine = machine or unlisted_machine(project.settings, "")  # its name is not needed, and may be damaged
     paths = [machine.lock_path(project.root)] * machine.measures_here + [project.state / "measure.lock"]
     return holding(paths, project, control, doing, ahead)
 

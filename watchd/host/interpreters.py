@@ -16,7 +16,9 @@ from watchd.errors import BadInput
 from watchd.records.builds import Source
 
 OLDEST = (3, 10)
-BUNDLE_MARK = ".watchd-kit"  # in a folder of packages that watchd brought to a machine for itself; no worker sees them
+BUNDLE_MARK = (
+    ".watchd-bundle"  # in a folder of packages that watchd brought to a machine for itself; no worker sees them
+)
 # They describe the interpreter that runs watchd, and would bring its packages into another.
 OWN_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX")
 # In words that Python 2 knows too, so that it is refused for its version.

@@ -24,8 +24,8 @@ _GAP = re.compile(r"(?:[\s;,]++|(?://|#).*+)*+")
 _DECODER = json.JSONDecoder()
 WESTERN = "cp1252"
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_FOREIGN = ("cp1251", "gb18030", "cp932", "cp949")  # told from Western text, but too seldom from each other to be read
-_CHANCE = 0.045  # Western tables reach 0.03 as one of those, on a stray ß or ×
+# Western words have an accent here and there. Words of nothing else are another script, misread.
+_GARBLED = re.compile(r"[\xa1-\xff]{4}|(?<![A-Za-z\xa1-\xff])[\xa1-\xff]{2,3}(?![A-Za-z\xa1-\xff])")
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -53,18 +53,17 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, bool]:
     raw = _read_bytes(path)
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise Unrecognised("it is a workbook or an archive; save the sheet as CSV, or unpack it")
-    among = (*_UNICODE, WESTERN, *_FOREIGN)
-    guess = chardet.detect(raw, include_encodings=among, max_bytes=MAX_BYTES, compat_names=False)
-    found = guess["encoding"]  # None for bytes with many control codes, such as colours
-    if found in _FOREIGN and guess["confidence"] > _CHANCE and not encoding:
-        raise BadInput("it is not UTF-8; name its encoding with --encoding, such as cp1251, gbk, cp932 or cp1252")
-    used = (encoding or WESTERN) if found in (WESTERN, *_FOREIGN) else found or "utf-8"
+    uncoloured = raw.replace(b"\x1b", b"")  # many control codes would pass for a binary file
+    found = chardet.detect(uncoloured, include_encodings=(*_UNICODE, WESTERN), max_bytes=MAX_BYTES, compat_names=False)
+    if not found["encoding"] and b"\0" in raw:
+        raise Unrecognised("it is not text")
+    used = found["encoding"] if found["encoding"] in _UNICODE else encoding or WESTERN
     try:
         text = plain_lines(raw.decode(used))
     except UnicodeError:
-        if not found:
-            raise Unrecognised("it is not text") from None
         raise BadInput(f"it is not valid {used}: it was cut short or damaged, or needs another --encoding") from None
+    if used == WESTERN and not encoding and _GARBLED.search(text):
+        raise BadInput("it is not UTF-8; name its encoding with --encoding, such as cp1251, gbk, cp932 or cp1252")
     if "```" in text:  # copied from Markdown
         text = re.sub(r"^```\w* *$", "", text, flags=re.MULTILINE)
     if not text.strip():

@@ -11,7 +11,7 @@ from watchd.measure.replies import forget_secret_outputs, keep_artefacts
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, Trouble
-from watchd.records.worker_protocol import Requests
+from watchd.records.worker_protocol import WorkerCalls
 
 
 def check_cells(
@@ -54,10 +54,10 @@ def check_cells(
                     return
             try:
                 if not placed:
-                    worker.ask(Requests.place, case=cell.case or {}, layout=pool.draw.getrandbits(32))
+                    worker.ask(WorkerCalls.place, case=cell.case or {}, layout=pool.draw.getrandbits(32))
                     placed = True
                 attach = artefacts and not cold and pool.descriptions[built.build.id].artefacts
-                check = worker.ask(Requests.check, variant=variant, deep=deep, attach=attach, former=spelling)
+                check = worker.ask(WorkerCalls.check, variant=variant, deep=deep, attach=attach, former=spelling)
                 forget_secret_outputs(project, built.build.source, check.samples)
                 check = project.secrets.cut_from(check)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
@@ -84,7 +84,7 @@ def check_cells(
 
 def _with_artefacts(worker: Worker, check: Check) -> Check:
     try:
-        made = worker.ask(Requests.attach)
+        made = worker.ask(WorkerCalls.attach)
     except WorkerError as error:
         return replace(check, notes=(f"its artefacts failed: {error.trouble.reason}",))
     kept, notes = keep_artefacts(worker.context.project, worker.built.build.source, made.artefacts)

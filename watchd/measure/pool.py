@@ -22,7 +22,7 @@ from watchd.host.processes import POLL
 from watchd.measure.replies import names_a_secret
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.evidence import Description, Trouble
-from watchd.records.worker_protocol import Requests
+from watchd.records.worker_protocol import WorkerCalls
 
 # Where starting is slow and cores are many, the pairs of several rounds start together and wait, stopped.
 SLOW_START = 1.0
@@ -187,7 +187,7 @@ class WorkerPool:
         project = self.context.project
         for worker in self.shuffled(workers):
             worker.send(
-                Requests.load,
+                WorkerCalls.load,
                 study=self.study,
                 paths=list(worker.built.build.source.import_paths),
                 checkout=str(project.root),
@@ -198,7 +198,7 @@ class WorkerPool:
             )
         try:
             for worker in workers:
-                if names_a_secret(project, worker.built.build.source, description := worker.receive(Requests.load)):
+                if names_a_secret(project, worker.built.build.source, description := worker.receive(WorkerCalls.load)):
                     reason = "a case or a variant's name holds a secret; read its variable in set-up instead"
                     raise WorkerError(Trouble("failed", reason), worker)
                 self.descriptions.setdefault(worker.built.build.id, description)

@@ -7,7 +7,7 @@ from watchd.builds.building import Built
 from watchd.measure.pool import WorkerPool
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
-from watchd.records.worker_protocol import Requests
+from watchd.records.worker_protocol import WorkerCalls
 
 
 def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> None:
@@ -31,9 +31,9 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> None:
                 if worker is None:
                     worker, placed = pool.start(built), None
                 if placed != repr(cell.case):
-                    worker.ask(Requests.place, case=cell.case or {}, layout=0)
+                    worker.ask(WorkerCalls.place, case=cell.case or {}, layout=0)
                     placed = repr(cell.case)
-                worker.ask(Requests.call, variant=cell.variant or "")
+                worker.ask(WorkerCalls.call, variant=cell.variant or "")
             except WorkerError as error:
                 pool.log.write(f"[{cell.label}: {error.trouble.status} while compiling]\n".encode(errors="replace"))
                 placed = None

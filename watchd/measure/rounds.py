@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from watchd.builds.building import Built
-from watchd.judge.latency.plan import Effort
+from watchd.judge.latency.round_plan import Effort
 from watchd.measure.pool import WorkerPool
 from watchd.measure.replies import forget_secret_outputs
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, GpuReading, Sample, Side, Trouble
-from watchd.records.worker_protocol import Requests
+from watchd.records.worker_protocol import WorkerCalls
 
 CANDIDATE, GOLDEN = 0, 1
 # Larger outputs are sampled in the first and last call of a round; smaller ones after a share of the trials too.
@@ -59,6 +59,7 @@ class Played:
     opening: float = 0.0  # of those, on first placements, which also pay for what a process does once
     prompt: set[tuple[str, int]] = field(default_factory=set)  # cells and sides that were at full speed at once
     first: str | None = None  # the id of the cell that was called first
+    at: Sequence[CellRound] = ()  # the cells that a failure now would be blamed on
 
     def charge_first_calls(self, cell: Cell) -> None:
         """What a process does once falls on another cell in each shuffled round, so one cell keeps account of it."""
@@ -81,18 +82,18 @@ def play_round(pool: WorkerPool, builds: Sequence[Built], case_rounds: Sequence[
             while entries := [
                 e for e in case_round.entries if e.cell.id not in played.troubles and running[0] < len(e.checks)
             ]:
-                at = list(entries)  # the cells that a failure now would be blamed on
+                played.at = entries
                 try:
                     if not workers:
                         workers = dict(zip(running, pool.fresh([builds[side] for side in running]), strict=True))
-                    _play_case(pool, workers, entries, case_round.placements, played, at)
+                    _play_case(pool, workers, entries, case_round.placements, played)
                     break
                 except WorkerError as error:
                     side = next((side for side, worker in workers.items() if worker is error.worker), None)
                     if side is None:  # it did not even load
-                        at = [entry for case_round in order for entry in case_round.entries]
+                        played.at = [entry for case_round in order for entry in case_round.entries]
                         side = next(side for side in running if builds[side] is error.worker.built)
-                    played.troubles |= {entry.cell.id: (error.trouble, side) for entry in at}
+                    played.troubles |= {entry.cell.id: (error.trouble, side) for entry in played.at}
                     pool.dismiss(list(workers.values()))
                     workers = {}
         pool.dismiss(list(workers.values()))
@@ -100,35 +101,29 @@ def play_round(pool: WorkerPool, builds: Sequence[Built], case_rounds: Sequence[
 
 
 def _play_case(
-    pool: WorkerPool,
-    workers: dict[int, Worker],
-    entries: list[CellRound],
-    placements: int,
-    played: Played,
-    at: list[CellRound],
+    pool: WorkerPool, workers: dict[int, Worker], entries: list[CellRound], placements: int, played: Played
 ) -> None:
     placing, core, began = [], None, time.monotonic()
     for placement in range(placements):
         start = time.monotonic()
         order = pool.shuffled(entries)
         played.first = played.first or order[0].cell.id
-        _place(pool, workers, order, at, placement == 0)
+        _place(pool, workers, order, played, placement == 0)
         placing.append(time.monotonic() - start)
         for block in range(max(entry.effort.blocks for entry in entries)):
             for entry in pool.shuffled([entry for entry in entries if block < entry.effort.blocks]):
-                at[:] = [entry]
+                played.at = [entry]
                 last = placement == placements - 1 and block == entry.effort.blocks - 1
                 core = _block(pool, workers, entry, last, core)
     if pool.device and pool.context.gpu:
         played.readings.append(reading := pool.context.gpu.reading(sum(worker.alive for worker in pool.workers)))
         if reading.throttled:
-            played.discarded |= {
-                e.cell.id: f"the GPU reported {reading.throttled}" for e in entries if e.checks[0].device
-            }
-    at[:] = entries
+            on_device = [entry.cell.id for entry in entries if entry.checks[0].device]
+            played.discarded |= dict.fromkeys(on_device, f"the GPU reported {reading.throttled}")
+    played.at = entries
     ids = {entry.variant: entry.cell.id for entry in entries}
     for side, worker in workers.items():
-        for variant, report in worker.ask(Requests.collect).items():
+        for variant, report in worker.ask(WorkerCalls.collect).items():
             forget_secret_outputs(pool.context.project, worker.built.build.source, report.unexpected_outputs)
             played.sides[ids[variant], side] = report.side
             if report.prompt:
@@ -140,22 +135,20 @@ def _play_case(
     played.placing |= dict.fromkeys(ids.values(), placing)
 
 
-def _place(
-    pool: WorkerPool, workers: dict[int, Worker], entries: list[CellRound], at: list[CellRound], first: bool
-) -> None:
+def _place(pool: WorkerPool, workers: dict[int, Worker], entries: list[CellRound], played: Played, first: bool) -> None:
     layout = pool.draw.getrandbits(32)
     for side in pool.shuffled(list(workers)):
-        at[:] = entries
-        workers[side].ask(Requests.place, case=entries[0].cell.case or {}, layout=layout)
+        played.at = entries
+        workers[side].ask(WorkerCalls.place, case=entries[0].cell.case or {}, layout=layout)
         for entry in (entry for entry in entries if side < len(entry.checks)):
-            at[:] = [entry]
+            played.at = [entry]
             check = entry.checks[side]
             assert check.call_cost
             warm_calls, level = check.call_cost.warm_calls, check.call_cost.seconds
             if first and entry.warm_up:  # no trial reaches a level of zero, so all of twice these calls are made
                 warm_calls, level = max(warm_calls, entry.warm_up // 2), 0.0
             workers[side].ask(
-                Requests.begin,
+                WorkerCalls.begin,
                 variant=entry.variant,
                 expect=check.capture.output.digest if check.capture.output else None,
                 watch=entry.watch,
@@ -175,7 +168,7 @@ def _block(pool: WorkerPool, workers: dict[int, Worker], entry: CellRound, last:
     for second, turn in ((False, sides), (True, sides[::-1])) if entry.mirrored else ((True, sides),):
         for side in turn:
             core = workers[side].ask(
-                Requests.trial,
+                WorkerCalls.trial,
                 variant=entry.variant,
                 calls=entry.effort.calls,
                 lead=lead,

@@ -21,7 +21,7 @@ from watchd.measure.summaries import summarise
 from watchd.measure.timing import TimedCell, Timing, default_budget
 from watchd.measure.worker_process import WorkerError
 from watchd.records.builds import Build, Cell, Machine
-from watchd.records.evidence import Check, Sample
+from watchd.records.evidence import Check
 from watchd.records.requests import Workload
 from watchd.records.results import ON_DEMAND, Result, StudyReport
 
@@ -138,8 +138,7 @@ def _timed_cells(
 
 
 def _with_rounds(seen: Evidence, timed: TimedCell) -> Evidence:
-    later: list[Sample] = [*seen.later, *timed.unexpected_outputs]
-    seen = replace(seen, later=later, rounds=timed.rounds)
+    seen = replace(seen, later=[*seen.later, *timed.unexpected_outputs], rounds=timed.rounds)
     if timed.trouble is None:
         return seen
     trouble, side = timed.trouble

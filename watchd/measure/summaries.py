@@ -6,7 +6,7 @@ from watchd.builds.building import Built
 from watchd.measure.pool import WorkerPool
 from watchd.measure.worker_process import WorkerError
 from watchd.records.results import Result, Summary
-from watchd.records.worker_protocol import Requests
+from watchd.records.worker_protocol import WorkerCalls
 
 
 def summarise(pool: WorkerPool, candidate: Built, results: Sequence[Result], notes: list[str]) -> tuple[Summary, ...]:
@@ -30,7 +30,7 @@ def summarise(pool: WorkerPool, candidate: Built, results: Sequence[Result], not
     if not cells:
         return ()
     try:
-        return pool.any_worker(candidate).ask(Requests.summarise, cells=cells)
+        return pool.any_worker(candidate).ask(WorkerCalls.summarise, cells=cells)
     except WorkerError as error:
         notes.append(f"a summary failed: {error.trouble.reason}")
         return ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 from watchd.builds.building import Built
-from watchd.judge.latency import plan
+from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.rule import CONFIRMING_ROUNDS, SAME_ROUNDS
 from watchd.judge.latency.series import Series, extend
 from watchd.judge.latency.verdicts import Standard, next_step

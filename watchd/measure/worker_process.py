@@ -17,7 +17,7 @@ from watchd.builds.building import Built
 from watchd.host.context import RunContext
 from watchd.host.processes import POLL, Log, drain, how_it_ended, kill_descendants
 from watchd.records.evidence import Trouble
-from watchd.records.worker_protocol import Reply, Requests
+from watchd.records.worker_protocol import Reply, WorkerCalls
 
 BOOT = Path(__file__).parent.parent / "worker" / "boot.py"
 CLOSING_SECONDS = 30
@@ -48,11 +48,13 @@ class Worker:
         self.listening = [self.replies, self.output]
         self.alive, self.working = True, False
 
-    def ask(self, request: Callable[Concatenate[Requests, P], T], /, *_: P.args, **arguments: P.kwargs) -> T:
+    def ask(self, request: Callable[Concatenate[WorkerCalls, P], T], /, *_: P.args, **arguments: P.kwargs) -> T:
         self.send(request, *_, **arguments)
         return self.receive(request)
 
-    def send(self, request: Callable[Concatenate[Requests, P], object], /, *_: P.args, **arguments: P.kwargs) -> None:
+    def send(
+        self, request: Callable[Concatenate[WorkerCalls, P], object], /, *_: P.args, **arguments: P.kwargs
+    ) -> None:
         self._signal(signal.SIGCONT)
         self.working = True
         data = json.dumps([request.__name__, arguments]).encode() + b"\n"
@@ -64,7 +66,7 @@ class Worker:
         """The reply to the last request. The worker is then stopped, so that its thread pools don't spin."""
         reply = msgspec.convert(json.loads(self._line(timeout or self.context.project.settings.measure.timeout)), Reply)
         self.working = False
-        if request is not Requests.trial:
+        if request is not WorkerCalls.trial:
             self._mind_memory()
         self._signal(signal.SIGSTOP)
         if reply.broken:
@@ -140,8 +142,8 @@ class Worker:
         try:
             if self.alive and not self.working:
                 with suppress(WorkerError):
-                    self.send(Requests.close)
-                    self.receive(Requests.close, CLOSING_SECONDS)
+                    self.send(WorkerCalls.close)
+                    self.receive(WorkerCalls.close, CLOSING_SECONDS)
         finally:
             self.kill()
 

@@ -31,8 +31,8 @@ class BisectRequest:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One pairing of two builds. A bisection resumes by going through its comparisons again."""
+class Pairing:
+    """One pairing of two builds. A bisection resumes by going through its pairings again."""
 
     results: tuple[Result, ...] = ()
     ratios: dict[str, dict[str, tuple[float, ...]]] = field(default_factory=dict)  # logs, by cell id and series
@@ -99,8 +99,8 @@ class Bisection:
     left: tuple[Target, ...] = ()  # those that no answer explains
     skipped: dict[str, str] = field(default_factory=dict)  # commits that were skipped, and why
     commits: dict[str, Commit] = field(default_factory=dict)
-    looks: tuple[Comparison, ...] = ()  # its comparisons so far, kept only until it ends
+    looks: tuple[Pairing, ...] = ()  # its pairings so far, kept only until it ends
     pairings: int = 0
     told: str | None = None  # the run whose alert it has followed up
     machine: str | None = None  # as in its request
-    conditions: str = ""  # of the machine, when the comparisons were made
+    conditions: str = ""  # of the machine, when the pairings were made

@@ -5,7 +5,6 @@ from datetime import datetime
 
 from watchd.records.bisections import BisectRequest
 from watchd.records.builds import Golden, Selection, Source
-from watchd.records.results import request_of
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,6 @@ class Request:
     @property
     def origin(self) -> str:
         return "bisection" if self.bisect else self.schedule or "manual"
-
-    def made(self, run: str) -> bool:
-        return request_of(run) == self.id
 
     @property
     def gives_way(self) -> bool:

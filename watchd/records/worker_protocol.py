@@ -30,7 +30,7 @@ class Collected:
     prompt: bool  # it was at full speed before any warm-up
 
 
-class Requests(Protocol):
+class WorkerCalls(Protocol):
     """Arguments are keyword-only, since mypy holds an implementation to their names only then."""
 
     def load(

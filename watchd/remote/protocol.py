@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from watchd.config.settings import Settings
-from watchd.host.doctor import Diagnosis
+from watchd.host.diagnosis import Diagnosis
 from watchd.records.builds import Build, Cell, Machine, Source
 from watchd.records.evidence import Check, Description, Trouble
 from watchd.records.requests import Workload

@@ -21,7 +21,7 @@ from watchd.errors import BadInput, Failure, Stopped, Unbuilt
 from watchd.files import children, remove, write_atomically
 from watchd.host.context import RunContext
 from watchd.host.control import Control, machine_turn
-from watchd.host.doctor import Diagnosis, examine
+from watchd.host.diagnosis import Diagnosis, examine
 from watchd.host.gpu import find_gpu
 from watchd.host.processes import Guardian
 from watchd.records.builds import Golden

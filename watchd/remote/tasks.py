@@ -8,7 +8,7 @@ from watchd.builds.building import identify
 from watchd.builds.caches import output_blobs
 from watchd.builds.settling import settle
 from watchd.config.project import Project
-from watchd.host import doctor
+from watchd.host import diagnosis
 from watchd.host.context import RunContext
 from watchd.host.environment import this_machine
 from watchd.host.interpreters import with_a_python
@@ -50,7 +50,7 @@ def _answers(context: RunContext, task: Task) -> Generator[Answer, None, None]:
             {key: one for key, one in checks.items() if isinstance(one, Trouble)},
         )
     else:
-        yield protocol.Diagnosed(tuple(doctor.examine(project, context.machine)))
+        yield protocol.Diagnosed(tuple(diagnosis.examine(project, context.machine)))
 
 
 def needs_of(task: Task) -> tuple[list[Source], tuple[Golden, ...]]:

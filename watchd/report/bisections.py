@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from watchd.records.alerts import Finding
-from watchd.records.bisections import Answer, Bisection, Comparison, Part, Target
+from watchd.records.bisections import Answer, Bisection, Pairing, Part, Target
 from watchd.records.builds import fields_of
 from watchd.report import messages
 from watchd.report.documents import cell_json
@@ -112,16 +112,16 @@ def footer(bisection: Bisection) -> str:
     return f"{where}, {span}, profile {bisection.profile}, {phrases.count(bisection.pairings, 'pairing')}"
 
 
-def pairing_line(base: str, commit: str, comparison: Comparison, *, decided: bool) -> str:
-    ratios = [series["median"] for series in comparison.ratios.values() if series.get("median")]
-    troubled = next((result for result in comparison.results if result.status != "ok"), None)
-    if comparison.trouble or (troubled and len(comparison.results) == 1):
-        seen = comparison.trouble or f"{troubled and troubled.status}: {troubled and troubled.reason}"
-    elif len(comparison.results) == 1 and ratios:
+def pairing_line(base: str, commit: str, pairing: Pairing, *, decided: bool) -> str:
+    ratios = [series["median"] for series in pairing.ratios.values() if series.get("median")]
+    troubled = next((result for result in pairing.results if result.status != "ok"), None)
+    if pairing.trouble or (troubled and len(pairing.results) == 1):
+        seen = pairing.trouble or f"{troubled and troubled.status}: {troubled and troubled.reason}"
+    elif len(pairing.results) == 1 and ratios:
         seen = f"{phrases.percent(math.expm1(median(ratios[0])))} in {phrases.count(len(ratios[0]), 'round')}"
-        seen += f", {tally(comparison.results)}" if decided else ""
+        seen += f", {tally(pairing.results)}" if decided else ""
     else:
-        seen = tally(comparison.results)
+        seen = tally(pairing.results)
     return f"{commit[:8]} against {base[:8]}: {seen}"
 
 

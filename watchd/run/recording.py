@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from watchd.alerts.announcing import add_messages, deaf_webhooks
-from watchd.alerts.steps import review_steps
+from watchd.alerts.step_search import review_steps
 from watchd.builds.caches import output_blobs, source_blobs
 from watchd.config.project import Project
 from watchd.goldens.earning import earned_goldens

@@ -90,7 +90,7 @@ class Staging:
 def scratch(project: Project) -> Iterator[Path]:
     """A folder of one's own, on the site's file system. The next user clears what a killed one left."""
     for number in itertools.count():
-        folder = project.state / "drafts" / str(number)
+        folder = project.state / "staging" / str(number)
         if lock := try_lock(folder.with_suffix(".lock")):
             with lock:
                 remove(folder)

@@ -8,7 +8,7 @@ from watchd.study import Skip
 from watchd.worker import adapters
 from watchd.worker.faults import Refusal, explain, lacked_memory, missing_framework, print_traceback
 from watchd.worker.loading import SkipOnDemand
-from watchd.worker.records import Reply, Requests, Trouble
+from watchd.worker.records import Reply, Trouble, WorkerCalls
 from watchd.worker.session import Session
 
 
@@ -26,7 +26,7 @@ def serve(requests: int, replies: int) -> None:
     os._exit(0)
 
 
-def _answer(session: Requests, request: str, arguments: dict[str, Any]) -> Reply:
+def _answer(session: WorkerCalls, request: str, arguments: dict[str, Any]) -> Reply:
     try:
         return Reply(value=getattr(session, request)(**arguments))
     except Skip as skip:

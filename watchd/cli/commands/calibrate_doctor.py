@@ -44,7 +44,7 @@ def calibrate(
 
 def doctor(machine: AnyMachine = None, project: ProjectOption = None, as_json: Json = False) -> None:
     """Name what makes each machine noisy, and what is missing."""
-    from watchd.admin.checkup import check_up
+    from watchd.admin.doctor import check_up
 
     # The machine can be examined before there is a project.
     opened = open_project(project) if project or machine or find_root(None) else None

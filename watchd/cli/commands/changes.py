@@ -25,7 +25,7 @@ def changes(
     as_json: Json = False,
 ) -> None:
     """Find steps in the history of measured cells and imported series."""
-    from watchd.alerts.steps import examine
+    from watchd.alerts.step_search import examine
     from watchd.report.changes import changes_json, changes_report
     from watchd.store.database import open_store
 

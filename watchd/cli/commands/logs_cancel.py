@@ -45,7 +45,8 @@ def logs(
     name = _named("run", run, names + waiting) if run else request_of(_newest(opened, names or waiting))
     shown: dict[Path, int] = {}
     while True:
-        running = follow and any(place.request.made(name) and not place.abandoned for place in queue.places(opened))
+        alive = (place.request.id for place in queue.places(opened) if not place.abandoned)
+        running = follow and request_of(name) in alive
         folders = [one for one in children(opened.logs) if name in (one.name, request_of(one.name))]
         files = [path for folder in folders for path in children(folder) if study in (None, path.stem)]
         if not as_json:

@@ -94,11 +94,8 @@ def _detach(project: Project, options: Options, as_json: bool) -> None:
     asked = Request(new_id(), now(), options)
     request, _ = queue.submit(project, asked)
     merged = request.id != asked.id
-    answer(
-        as_json,
-        {"run": request.id, "merged": merged},
-        [f"Run {request.id} {'was already' if merged else 'is'} queued."],
-    )
+    queued = f"Run {request.id} {'was already' if merged else 'is'} queued."
+    answer(as_json, {"run": request.id, "merged": merged}, [queued])
     if queue.daemon_of(project) is None:
         tell("No daemon is running: the run waits until `watchd daemon` starts.")
 

@@ -8,7 +8,7 @@ from watchd.judge.bisection.effects import Effect, read, targets_in
 from watchd.judge.bisection.history import History
 from watchd.judge.bisection.search import MOST_OF, Search
 from watchd.judge.findings.symptoms import TROUBLES, verdicts_of
-from watchd.records.bisections import Answer, Bisection, BisectRequest, Comparison, Outcome, Target
+from watchd.records.bisections import Answer, Bisection, BisectRequest, Outcome, Pairing, Target
 from watchd.records.builds import Cell
 from watchd.records.results import Result
 
@@ -22,7 +22,7 @@ class Bisector:
     record: Bisection
     build: Callable[[str], str]  # the same for commits with equal sources
     # Two commits, the cells, the most rounds (None: until there is a verdict), and a threshold unless it is 0.
-    compare: Callable[[str, str, Sequence[Cell], int | None, float], Comparison]
+    compare: Callable[[str, str, Sequence[Cell], int | None, float], Pairing]
     search: Search | None = None
 
     def run(self, asked: BisectRequest) -> Bisection:
@@ -66,7 +66,7 @@ class Bisector:
         skipped = self.record.skipped | (self.search.skipped if self.search else {})
         self.record, self.search = replace(self.record, answers=tuple(answers), skipped=skipped), None
 
-    def _differences(self, ends: Comparison, kinds: Sequence[str]) -> dict[str, Effect]:
+    def _differences(self, ends: Pairing, kinds: Sequence[str]) -> dict[str, Effect]:
         targets = targets_in(ends.results, kinds)
         cells = [target.cell for target in targets if target.series is None]
         back = self.compare(self.record.bad, self.record.good, cells, 0, 0.0) if cells else ends
@@ -105,7 +105,7 @@ class Bisector:
         return alike
 
 
-def _both_ways(target: Target, forward: Effect, back: Comparison) -> Effect:
+def _both_ways(target: Target, forward: Effect, back: Pairing) -> Effect:
     """Only a candidate's outputs are held to the reference and repeated, so the older commit gets that turn too."""
     if target.series is not None or forward.state != "bad":
         return forward
@@ -117,7 +117,7 @@ def _both_ways(target: Target, forward: Effect, back: Comparison) -> Effect:
     return forward
 
 
-def _without_search(ends: Comparison, wholes: Sequence[Effect]) -> tuple[Outcome, str]:
+def _without_search(ends: Pairing, wholes: Sequence[Effect]) -> tuple[Outcome, str]:
     if trouble := ends.trouble or next((whole.text for whole in wholes if whole.state == "broken"), None):
         return "failed", trouble
     results = [result for result in ends.results if not result.advisory] or list(ends.results)

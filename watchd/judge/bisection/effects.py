@@ -8,7 +8,7 @@ from typing import Literal
 from watchd.judge.findings.symptoms import symptoms_of, worst_first
 from watchd.judge.latency.series import series_of
 from watchd.judge.latency.stats import estimate, tamed
-from watchd.records.bisections import Comparison, Target
+from watchd.records.bisections import Pairing, Target
 from watchd.records.results import Outputs, Result, StudyReport
 from watchd.text import phrases
 
@@ -48,7 +48,7 @@ class Effect:
 EQUAL = Effect("good", "the same source", exact=0.0)
 
 
-def comparison_of(report: StudyReport) -> Comparison:
+def pairing_of(report: StudyReport) -> Pairing:
     """No more of a report than a search reads."""
     results = tuple(
         replace(result, capture=None, golden_source=None, reference=None, notes=(), artefacts=())
@@ -65,7 +65,7 @@ def comparison_of(report: StudyReport) -> Comparison:
         }
         for cell, rounds in report.rounds.items()
     }
-    return Comparison(results, ratios)
+    return Pairing(results, ratios)
 
 
 def targets_in(results: Sequence[Result], kinds: Collection[str]) -> list[Target]:
@@ -84,12 +84,10 @@ def targets_in(results: Sequence[Result], kinds: Collection[str]) -> list[Target
     return targets
 
 
-def read(comparison: Comparison, target: Target) -> Effect:
-    result = next(
-        (one for one in comparison.results if one.cell.variant is None or one.cell.id == target.cell.id), None
-    )
+def read(pairing: Pairing, target: Target) -> Effect:
+    result = next((one for one in pairing.results if one.cell.variant is None or one.cell.id == target.cell.id), None)
     if result is None:
-        return Effect("broken", comparison.trouble or f"it has no cell {target.cell.label}")
+        return Effect("broken", pairing.trouble or f"it has no cell {target.cell.label}")
     if result.status != "ok":
         return Effect("broken", f"{result.status}: {result.reason}")
     verdict = _verdict(result)
@@ -103,7 +101,7 @@ def read(comparison: Comparison, target: Target) -> Effect:
         if result.outputs and verdict == target.kind == "changed":
             return _changed(result.outputs, text)
         return Effect("bad", text, exact=1.0) if verdict == target.kind else Effect("good", text, exact=0.0)
-    return _sized(result, comparison.ratios.get(result.cell.id, {}).get(target.series, ()), target)
+    return _sized(result, pairing.ratios.get(result.cell.id, {}).get(target.series, ()), target)
 
 
 def _changed(found: Outputs, text: str) -> Effect:

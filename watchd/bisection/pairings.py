@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 
 from watchd.errors import BadInput, Unbuilt
 from watchd.host.context import RunContext
-from watchd.judge.bisection.effects import comparison_of
-from watchd.records.bisections import Comparison
+from watchd.judge.bisection.effects import pairing_of
+from watchd.records.bisections import Pairing
 from watchd.records.builds import Cell, Selection, Source, digest_of, spell
 from watchd.records.requests import Options, Workload
 from watchd.remote.dispatch import answers_to
@@ -22,7 +22,7 @@ def conditions(context: RunContext, rival: Source, candidate: Source, options: O
 
 def pair(
     context: RunContext, rival: Source, candidate: Source, cells: Sequence[Cell], options: Options, rounds: int | None
-) -> Comparison:
+) -> Pairing:
     """With no `cells`, the options choose them, and a typo there is raised. So is any trouble of the machine's own."""
     options = replace(options, selection=_selecting(cells)) if cells else options
     workload = Workload(options, options.selection.studies, candidate, rival=rival, rounds=rounds)
@@ -31,14 +31,14 @@ def pair(
     except (BadInput, Unbuilt) as error:
         if isinstance(error, BadInput) and not cells:
             raise
-        return Comparison(trouble=str(error))
+        return Pairing(trouble=str(error))
     if not reports and not cells:
         raise BadInput("no cell matches --case and --variant; `watchd list` shows the cells")
     if not reports:
-        return Comparison()
+        return Pairing()
     wanted = {cell.id for cell in cells}
     kept = (one for one in reports[0].results if not cells or one.cell.variant is None or one.cell.id in wanted)
-    return comparison_of(replace(reports[0], results=tuple(kept)))
+    return pairing_of(replace(reports[0], results=tuple(kept)))
 
 
 def _selecting(cells: Sequence[Cell]) -> Selection:

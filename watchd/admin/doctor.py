@@ -14,7 +14,7 @@ from watchd.errors import BadInput, Failure
 from watchd.files import remove
 from watchd.host.context import open_context
 from watchd.host.control import Control, new_id
-from watchd.host.doctor import Diagnosis, examine
+from watchd.host.diagnosis import Diagnosis, examine
 from watchd.remote.dispatch import answers_to, on_each
 from watchd.remote.protocol import Diagnose, Diagnosed
 from watchd.store import alerts
