@@ -28,6 +28,11 @@ class Mask:
         return self.prefix + self.chunks * self.chunk
 
     @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The length, the prefix and the chunk, as kernels take them."""
+        return self.length, self.prefix, min(self.chunk, self.length)
+
+    @property
     def visible(self) -> int:
         """Pairs of a query and a key that it sees."""
         return self.learning + self.chunks * self.chunk * self.prefix

@@ -60,21 +60,21 @@ def assert_right(results, tensors, mask):
         assert (ours - theirs).abs().max() <= error * max(theirs.abs().max(), 1), name
 
 
-def small_tiles(splits, tma):
-    return Tiles(*[Tile(16, 16, 4, 2, tma)] * 3, splits)
+def small_tiles(splits, channels=256):
+    return Tiles(*[Tile(16, 16, 4, 2, channels, channels)] * 3, splits)
 
 
 @pytest.mark.parametrize(
     ("mask", "sizes", "tiles"),
     [
         # Small tiles: whole, partial and skipped ones, jumps over chunks, and parts that end inside a head.
-        (Mask(37, 3, 11), {}, small_tiles(4, False)),
-        (Mask(3, 2, 19), {"heads": 3, "dtype": "float16", "size": 32}, small_tiles(2, True)),
-        (Mask(0, 7, 3), {"heads": 1}, small_tiles(1, False)),
+        (Mask(37, 3, 11), {}, small_tiles(4)),
+        (Mask(3, 2, 19), {"heads": 3, "dtype": "float16", "size": 32}, small_tiles(2, 16)),
+        (Mask(0, 7, 3), {"heads": 1}, small_tiles(1)),
         (Mask(1, 0), {"batch": 2, "size": 128}, None),
         (Mask(32, 0), {"heads": 4, "kv_heads": 2, "size": 64, "dtype": "float16"}, None),
         (Mask(9, 4, 1), {"batch": 2, "kv_heads": 2, "size": 256, "dtype": "bfloat16"}, None),
-        (Mask(131, 1, 7), {"heads": 1, "size": 256, "dtype": "bfloat16"}, default_tiles(10**6, 12, 2)),
+        (Mask(131, 1, 7), {"heads": 1, "size": 256, "dtype": "bfloat16"}, default_tiles(12, 2)),
         (Mask(33, 1, 2), {"heads": 1, "dtype": "float16"}, compact_tiles(1, 2)),
     ],
 )
@@ -142,7 +142,7 @@ def test_what_the_kernels_cannot_take_is_refused():
         (lambda: Mask(4, 1.5), "chunks must"),
         (lambda: Mask(0, 0), "a prefix or a chunk"),
         (lambda: Tile(48, 16, 4, 2), "powers of two"),
-        (lambda: small_tiles(0, False), "splits"),
+        (lambda: small_tiles(0), "splits"),
     ):
         with pytest.raises(ValueError, match=cause):
             make()
@@ -169,24 +169,27 @@ def test_four_kernels_serve_all_lengths_on_hopper_without_spills(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("batch", "mask", "kv_heads", "dtype"),
+    ("batch", "mask", "kv_heads", "size", "dtype"),
     [
-        (4, Mask(700, 5), 1, "bfloat16"),
-        (1, Mask(700, 5), 1, "bfloat16"),
-        (3, Mask(897, 8, 33), 1, "bfloat16"),
-        (4, Mask(700, 5), 8, "bfloat16"),
-        (1, Mask(700, 5), 1, "float32"),
+        (4, Mask(700, 5), 1, 256, "bfloat16"),
+        (1, Mask(700, 5), 1, 256, "bfloat16"),
+        (3, Mask(897, 8, 33), 1, 256, "bfloat16"),
+        (4, Mask(700, 5), 8, 256, "bfloat16"),
+        (40, Mask(130, 9, 7), 2, 128, "float16"),  # several jobs for each program
+        (70, Mask(0, 3, 90), 4, 64, "bfloat16"),
+        (150, Mask(1, 0), 1, 256, "float16"),
+        (4, Mask(700, 5), 1, 256, "float32"),
     ],
     ids=str,
 )
-def test_full_sizes_are_right_and_repeat_on_a_gpu(batch, mask, kv_heads, dtype):
+def test_full_sizes_are_right_and_repeat_on_a_gpu(batch, mask, kv_heads, size, dtype):
     import torch
 
     from kernels.block_attention.fused import block_attention
 
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
-    tensors = operands(mask, batch, 8, kv_heads, 256, dtype)
+    tensors = operands(mask, batch, 8, kv_heads, size, dtype)
     first = both(block_attention, tensors, mask)
     assert_right(first, tensors, mask)
     for _ in range(5):

@@ -25,7 +25,7 @@ def compiled(function, cache):
     done = subprocess.run(
         [sys.executable, "-m", __name__, function.__module__, function.__name__],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"TRITON_CACHE_DIR": str(cache)},
+        env=os.environ | {"TRITON_CACHE_DIR": str(cache), "TRITON_DISABLE_LINE_INFO": "1"},  # it compiles faster
         capture_output=True,
         text=True,
     )
