@@ -15,13 +15,15 @@ Cell = dict[str, Any]
 
 GRAPH = {"mode": "graph", "weights": "cold"}
 MODEL = {"kv_heads": 1, "dtype": "bf16"}
-BASELINES = ("sdpa", "manual", "flex")
+WIDE = {"dtype": "fp32", "passes": "both"}
+BASELINES = ("sdpa", "sdpa_cudnn", "manual", "flex", "flex_flash")
 # A title, a study, its cases, our variant, and the variants whose best it is held against.
 CONTESTS: list[tuple[str, str, dict[str, Any], str, Sequence[str]]] = [
     ("fused SwiGLU against PyTorch", "swiglu", GRAPH, "fused", ["torch"]),
     ("fused SwiGLU against a pure read", "swiglu", GRAPH, "fused", ["read"]),
     ("block attention, forward", "block_attention", MODEL | {"passes": "forward"}, "triton", BASELINES),
     ("block attention, with backward", "block_attention", MODEL | {"passes": "both"}, "triton", BASELINES),
+    ("block attention, with backward in fp32", "block_attention", WIDE, "triton", ["manual"]),
     ("wo_a in fp8 against bf16", "drafter_wo", {}, "current", ["torch"]),
     ("RMSNorm", "drafter_norm", {}, "current", ["torch"]),
     ("window attention", "drafter_attention", {}, "current", ["torch"]),
@@ -44,12 +46,13 @@ def ratios(cells: list[Cell], ours: str, rivals: Sequence[str]) -> list[float]:
 
 def main(paths: Sequence[str]) -> None:
     results = [cell for path in paths for cell in json.loads(Path(path).read_text())["results"]]
-    print("| kernel | cases | times as fast, geometric mean | least | most |\n|---|---|---|---|---|")
+    print("| kernel | against | cases | times as fast, geometric mean | least | most |\n|---|---|---|---|---|---|")
     for title, study, case, ours, rivals in CONTESTS:
         cells = [cell for cell in results if cell["study"] == study and case.items() <= (cell["case"] or {}).items()]
-        found = ratios(cells, ours, rivals)
+        ran = [name for name in rivals if any(cell["variant"] == name and cell["latency"] for cell in cells)]
+        found = ratios(cells, ours, ran) if ran else []
         figures = [f"{of(found):.3f}" if found else "" for of in (geometric_mean, min, max)]
-        print("|", " | ".join((title, str(len(found)), *figures)), "|")
+        print("|", " | ".join((title, ", ".join(ran), str(len(found)), *figures)), "|")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from watchd import Skip
 HEADS, HEAD_SIZE = 8, 256
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 MOST_CPU_TOKENS = 256
+REFUSALS = ("No available kernel", "No execution plans", "No valid execution plans", "cannot be used", "not supported")
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,33 @@ def need_flex(passes: str) -> None:
     if DEVICE == "cpu" and passes == "both":
         raise Skip("FlexAttention has no backward pass on a CPU")
     need_compiler()
+
+
+def need_gpu_and_16_bits(backend: str, dtype: str) -> None:
+    if DEVICE == "cpu":
+        raise Skip(f"{backend} needs a CUDA GPU")
+    if dtype == "fp32":
+        raise Skip(f"{backend} takes only bf16 and fp16")
+
+
+def need_flash() -> None:
+    if not (find_spec("flash_attn") and find_spec("flash_attn.cute")):
+        raise Skip("FlexAttention's FlashAttention back end needs the package flash-attn-4, which is not installed")
+
+
+def skip_if_refused(backend: str, call: Callable[[], object]) -> None:
+    """What a back end takes depends on the card and on its version, and only a call tells."""
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            call()
+        except RuntimeError as error:
+            if not any(words in str(error) for words in REFUSALS):
+                raise
+            # SDPA gives its reasons as warnings, also for the back ends that were turned off.
+            reasons = [str(one.message) for one in warned if "cudnn" in str(one.message).lower()]
+            reasons = [reason.split(" (Triggered")[0] for reason in reasons if "not used because" not in reason]
+            raise Skip(f"{backend} refuses this case: {' '.join(reasons) or str(error).splitlines()[0]}") from None
 
 
 def run(attend: Callable[..., Tensor], tensors: list[Tensor], passes: str, *settings: Any) -> dict[str, Tensor]:

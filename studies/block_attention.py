@@ -17,12 +17,15 @@ from studies._block_attention import (
     SHIPPED_SHAPES,
     atol,
     need_compiler,
+    need_flash,
     need_flex,
+    need_gpu_and_16_bits,
     operands,
     operations,
     read_shapes,
     rtol,
     run,
+    skip_if_refused,
 )
 from watchd import Study
 
@@ -34,6 +37,7 @@ Outputs = dict[str, torch.Tensor]
 
 OWN_SHAPES = read_shapes(Path(__file__).with_name("block_attention_shapes.json"))
 SHAPES = SHIPPED_SHAPES | OWN_SHAPES
+FLASH = {"BACKEND": "FLASH"}
 PASSES = ("forward", "both")
 POINTS = [
     *((name, 1, "bf16") for name in MODEL_SHAPES),
@@ -77,6 +81,23 @@ def for_flex(tensors: Tensors, *, shape: str, passes: str) -> tuple[Any, ...]:
     return tensors, baselines.block_mask(SHAPES[shape].mask, passes == "both", tensors[0].device)
 
 
+def for_cudnn(tensors: Tensors, *, shape: str, dtype: str, passes: str) -> tuple[Any, ...]:
+    need_gpu_and_16_bits("cuDNN's attention", dtype)
+    _, masks = with_dense_masks(tensors, shape=shape)
+    skip_if_refused("cuDNN", lambda: run(baselines.sdpa_cudnn, tensors, passes, masks))
+    return tensors, masks
+
+
+def for_flash(tensors: Tensors, *, shape: str, dtype: str, passes: str) -> tuple[Any, ...]:
+    need_gpu_and_16_bits("FlashAttention", dtype)
+    need_flash()
+    # A block of the mask is the rows of one of its programs, which are twice as many from Blackwell on.
+    rows = 128 if torch.cuda.get_device_capability()[0] < 10 else 256
+    blocks = baselines.block_mask(SHAPES[shape].mask, passes == "both", tensors[0].device, (rows, 128))
+    skip_if_refused("FlashAttention", lambda: run(baselines.flex, tensors, passes, blocks, FLASH))
+    return tensors, blocks
+
+
 def leeway(shape: str, dtype: str, passes: str) -> dict[str, float]:
     return atol(SHAPES[shape], dtype, passes)
 
@@ -88,6 +109,11 @@ def sdpa(tensors: Tensors, masks: Any, *, passes: str) -> Outputs:
     return run(baselines.sdpa, tensors, passes, masks)
 
 
+@study.variant(prepare=for_cudnn, atol=leeway, rtol=rtol, deterministic=False)
+def sdpa_cudnn(tensors: Tensors, masks: Any, *, passes: str) -> Outputs:
+    return run(baselines.sdpa_cudnn, tensors, passes, masks)
+
+
 @study.variant(prepare=for_manual, atol=leeway, rtol=rtol, deterministic=False)
 def manual(tensors: Tensors, masks: Any, *, passes: str) -> Outputs:
     return run(baselines.manual, tensors, passes, masks)
@@ -96,6 +122,11 @@ def manual(tensors: Tensors, masks: Any, *, passes: str) -> Outputs:
 @study.variant(prepare=for_flex, atol=leeway, rtol=rtol, deterministic=False)
 def flex(tensors: Tensors, blocks: Any, *, passes: str) -> Outputs:
     return run(baselines.flex, tensors, passes, blocks)
+
+
+@study.variant(prepare=for_flash, atol=leeway, rtol=rtol, deterministic=False, advisory=True)
+def flex_flash(tensors: Tensors, blocks: Any, *, passes: str) -> Outputs:
+    return run(baselines.flex, tensors, passes, blocks, FLASH)
 
 
 def action_gradients_agree(output: Outputs, reference: Outputs, shape: str, dtype: str) -> None:

@@ -4,11 +4,12 @@ Each takes the masks that its maker built ahead. Where actions need the prefix d
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -26,6 +27,12 @@ def dense_masks(mask: Mask, dtype: torch.dtype, device: torch.device) -> tuple[T
 
 def sdpa(q: Tensor, k: Tensor, v: Tensor, masks: tuple[Tensor, Tensor]) -> Tensor:
     return _in_two_calls(_sdpa, q, k, v, masks)
+
+
+def sdpa_cudnn(q: Tensor, k: Tensor, v: Tensor, masks: tuple[Tensor, Tensor]) -> Tensor:
+    """With no other back end to fall back on."""
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return _in_two_calls(partial(scaled_dot_product_attention, enable_gqa=k.shape[1] < q.shape[1]), q, k, v, masks)
 
 
 def manual(q: Tensor, k: Tensor, v: Tensor, masks: tuple[Tensor, Tensor]) -> Tensor:

@@ -1,6 +1,7 @@
 """The block attention studies, and a user's file of shapes."""
 
 import json
+import warnings
 
 import pytest
 
@@ -88,6 +89,23 @@ def test_the_shipped_study_checks_a_users_shape_even_without_a_compiler(project)
     assert run.cell("triton")["reference"]["cosine"] > 0.9999
     for variant in ("manual", "flex"):
         assert run.cell(variant)["status"] == ("skipped" if DEVICE == "cpu" else "ok")
+    if DEVICE == "cpu":
+        assert all("needs a CUDA GPU" in run.cell(variant)["reason"] for variant in ("sdpa_cudnn", "flex_flash"))
+
+
+def test_a_back_end_that_refuses_a_case_is_skipped_with_its_reason_but_one_that_breaks_fails():
+    from studies._block_attention import skip_if_refused
+    from watchd import Skip
+
+    def call(error):
+        warnings.warn("Flash attention has been runtime disabled.", stacklevel=1)
+        warnings.warn("cuDNN takes heads of up to 128. (Triggered internally at sdp_utils.cpp:1.)", stacklevel=1)
+        raise RuntimeError(error)
+
+    with pytest.raises(Skip, match=r"^cuDNN refuses this case: cuDNN takes heads of up to 128\.$"):
+        skip_if_refused("cuDNN", lambda: call("No available kernel. Aborting execution."))
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        skip_if_refused("cuDNN", lambda: call("CUDA error: an illegal memory access was encountered"))
 
 
 def test_the_sweep_is_on_demand_and_its_presets_are_advisory():
