@@ -64,6 +64,13 @@ def admit_next(OVERLAP: tl.constexpr) -> None:
 
 
 @triton.jit
+def prefetch(pointers: tl.tensor) -> None:
+    """Into the L2 cache, which all kernels share, so it is safe before `await_inputs`."""
+    if COMPILED:
+        tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointers], tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
 def operand(values: tl.tensor) -> tl.tensor:
     """Ready for `tl.dot` in bf16, in which the interpreter computes garbage."""
     return values.to(tl.bfloat16) if COMPILED else values.to(tl.float32)

@@ -9,7 +9,7 @@ from kernels.device import DEVICE
 from kernels.drafter.experts import Experts, grouped_experts, one_expert
 from kernels.drafter.model import EXPERT_BITS, TOP, normal, random_experts
 from kernels.drafter.plain import sorted_experts
-from kernels.drafter.step import SHARES
+from kernels.drafter.router import SHARES
 from studies._drafter import ONE_ROUNDING, ROWS, screen, size_of
 
 ROUTINGS = ("shared", "distinct")  # all rows choose the same experts, or no two do

@@ -3,8 +3,9 @@
 import torch
 
 from kernels.device import DEVICE, INTERPRETED
-from kernels.drafter.linear import linear, transform_inputs, transform_outputs
+from kernels.drafter.linear import linear
 from kernels.drafter.model import BITS, Size, dense_shapes, normal
+from kernels.drafter.transforms import transform_inputs, transform_outputs
 from kernels.drafter.trellis import Layer, decode, random_layer
 from studies._drafter import ONE_ROUNDING, ROWS, screen, size_of
 
@@ -38,7 +39,7 @@ study.variant(packed, name="ahead", prepare=decoded, rtol=ONE_ROUNDING, atol=1e-
 
 @study.variant(prepare=decoded, rtol=ONE_ROUNDING, atol=1e-3)
 def ahead_torch(x: torch.Tensor, weights: Layer) -> torch.Tensor:
-    rows, matrix = transform_inputs(x, weights)[0], weights.weights[0, 0].T
+    rows, matrix = transform_inputs(x, weights, by_rows=True)[0], weights.weights[0, 0].T
     sums = rows.float() @ matrix.float() if INTERPRETED else torch.mm(rows, matrix, out_dtype=torch.float32)
     return transform_outputs(sums[None, :, None], weights)
 

@@ -27,12 +27,30 @@ import triton.language as tl
 
 SIDE = 32
 LARGEST = 448.0
+LARGEST_SCALE = 2**7  # times 2¹²⁰, it is still a bf16 number
 
 
 @dataclass(frozen=True)
 class Fp8:
     pairs: torch.Tensor  # e4m3 (groups, N, K/2, 2), with no NaN
-    scales: torch.Tensor  # fp32 (groups, N/32, K/32)
+    scales: torch.Tensor  # fp32 (groups, N/32, K/32), powers of two up to 128
+
+    def __post_init__(self) -> None:
+        require("the weights", self.pairs, torch.float8_e4m3fn, ("groups", "N", "K/2", 2), self.pairs)
+        G, N, K = self.shape
+        _require_whole_blocks(self.shape)
+        require("the scales", self.scales, torch.float32, (G, N // SIDE, K // SIDE), self.pairs)
+        if self.pairs.is_meta:
+            return
+        if not ((self.scales.frexp().mantissa == 0.5) & (self.scales <= LARGEST_SCALE)).all():
+            raise ValueError(f"scales must be powers of two up to {LARGEST_SCALE}")
+        if (self.pairs.view(torch.uint8) & 127 == 127).any():
+            raise ValueError("no weight may be NaN, which the kernel would read as 480")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        G, N, half, _ = self.pairs.shape
+        return G, N, 2 * half
 
 
 @dataclass(frozen=True)
@@ -58,8 +76,8 @@ def quantise(weights: torch.Tensor) -> Fp8:
     _require_whole_blocks(weights.shape)
     blocks = weights.float().unflatten(2, (-1, SIDE)).unflatten(1, (-1, SIDE))
     scales = (blocks.abs().amax((2, 4), keepdim=True) / LARGEST).log2().ceil().clamp(min=-100).exp2()
-    if not weights.is_meta and not (scales <= 2**7).all():
-        raise ValueError(f"weights must be finite and at most {LARGEST * 2**7:.0f} in size")
+    if not weights.is_meta and not (scales <= LARGEST_SCALE).all():
+        raise ValueError(f"weights must be finite and at most {LARGEST * LARGEST_SCALE:.0f} in size")
     values = (blocks / scales).to(torch.float8_e4m3fn).reshape(weights.shape)
     return Fp8(paired(values), scales[:, :, 0, :, 0].contiguous())
 
@@ -78,11 +96,8 @@ def widen(weights: Fp8) -> torch.Tensor:
 
 def grouped_matmul(x: torch.Tensor, weights: Fp8, *, tile: Tile = TILE) -> torch.Tensor:
     """(rows, groups, K) to (rows, groups, N)."""
-    require("the weights", weights.pairs, torch.float8_e4m3fn, ("groups", "N", "K/2", 2), x)
-    (G, N), K = weights.pairs.shape[:2], 2 * weights.pairs.shape[2]
-    _require_whole_blocks((G, N, K))
-    require("the scales", weights.scales, torch.float32, (G, N // SIDE, K // SIDE), x)
-    require("x", x, torch.bfloat16, ("rows", G, K), x)
+    G, N, K = weights.shape
+    require("x", x, torch.bfloat16, ("rows", G, K), weights.pairs)
     out, rows, n = empty_bf16((len(x), G, N), x), 8 if len(x) <= 8 else row_block(len(x)), math.gcd(tile.n, N)
     _fp8_kernel[(N // n, G, triton.cdiv(len(x), rows))](
         *(x, weights.pairs.view(torch.int16), weights.scales, out, len(x), G, N, K, rows, n, tile.k // 2),

@@ -1,4 +1,4 @@
-"""The draft step. It never waits for the host, so it can be one CUDA graph.
+"""The draft step. It can be captured as one CUDA graph.
 
 R counts rows, which are B requests of T tokens, and D is the width. A row's state is four streams: (R, 4, D).
 """
@@ -15,9 +15,9 @@ from kernels.drafter.mixes import STREAMS, stream_mixes
 from kernels.drafter.model import TOP, Model, Requests, Stage, Wrapper
 from kernels.drafter.norm import rms_norm
 from kernels.drafter.picking import Bias, Picks, pick
+from kernels.drafter.router import route
+from kernels.drafter.streams import gather_streams, update_streams
 from kernels.drafter.window import window_attention
-
-SHARES = 1.5  # what a row's routing weights add up to
 
 
 def draft(model: Model, bias: Bias, requests: Requests) -> Picks:
@@ -33,16 +33,9 @@ def logits_of(model: Model, requests: Requests) -> torch.Tensor:
     return linear(rms_norm(streams.mean(1), model.gain), model.head, wide=True).unflatten(0, (len(requests.ends), -1))
 
 
-def route(x: torch.Tensor, router: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row's experts, and their shares."""
-    scores, choice = (x.float() @ router.T).sigmoid().topk(TOP)
-    return choice, scores * (SHARES / scores.sum(1, keepdim=True))
-
-
 def _around(streams: torch.Tensor, wrapper: Wrapper, inner: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-    mixes, wide = stream_mixes(streams, wrapper.mixes), streams.float()
-    y = inner(rms_norm((mixes.gather[:, None] @ wide)[:, 0].bfloat16(), wrapper.gain))  # (R, D)
-    return torch.addcmul(mixes.matrix.mT @ wide, mixes.spread[..., None], y[:, None]).bfloat16()
+    mixes = stream_mixes(streams, wrapper.mixes)
+    return update_streams(streams, mixes, inner(rms_norm(gather_streams(streams, mixes), wrapper.gain)))
 
 
 def _attention(stage: Stage, buffer: torch.Tensor, ends: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
@@ -54,4 +47,4 @@ def _attention(stage: Stage, buffer: torch.Tensor, ends: torch.Tensor, x: torch.
 
 
 def _experts(stage: Stage, x: torch.Tensor) -> torch.Tensor:
-    return one_expert(x, stage.shared) + grouped_experts(x, stage.routed, *route(x, stage.router))
+    return one_expert(x, stage.shared) + grouped_experts(x, stage.routed, *route(x, stage.router, TOP))

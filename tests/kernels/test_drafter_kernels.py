@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
@@ -15,7 +16,22 @@ if not os.environ.get("WATCHD_TEST_ALL") and not (find_spec("torch") and find_sp
 import torch
 
 from kernels.device import DEVICE
-from kernels.drafter import experts, fp8, linear, mixes, model, norm, picking, plain, reply, step, trellis, window
+from kernels.drafter import (
+    experts,
+    fp8,
+    linear,
+    mixes,
+    model,
+    norm,
+    picking,
+    plain,
+    reply,
+    router,
+    step,
+    streams,
+    trellis,
+    window,
+)
 from tests.support import drafter_reference as exact
 
 TINY = model.Size(
@@ -73,11 +89,12 @@ def test_every_weight_decodes_exactly(bits):
 
 
 @pytest.mark.parametrize(
-    ("rows", "K", "N", "bits", "programs"), [(1, 128, 384, 5, 1), (3, 384, 128, 2, 512), (33, 128, 128, 6, 2)]
+    ("rows", "K", "N", "bits", "tile"),
+    [(1, 256, 384, 5, {"programs": 1, "teams": 2}), (3, 384, 128, 2, {"n": 64}), (33, 256, 128, 6, {})],
 )
-def test_a_layer_matches_float64_and_its_decoded_form(rows, K, N, bits, programs):
+def test_a_layer_matches_float64_and_its_decoded_form(rows, K, N, bits, tile):
     x, layer = normal(rows, K), trellis.random_layer(K, N, bits, DEVICE)
-    tile = replace(linear.TILE, programs=programs)
+    tile = replace(linear.TILE, **tile)
     out, decoded = linear.linear(x, layer, tile=tile), trellis.decode(layer)
     assert_near(out, exact.linear(x, layer), 2e-3)
     assert_near(plain.linear(x, decoded), exact.linear(x, layer), 2e-3)
@@ -149,6 +166,24 @@ def test_mixes_match_float64(rows, width, splits):
             assert_near(part, wanted, 3e-5)
 
 
+def test_streams_are_gathered_and_updated_as_in_float64():
+    x, y = normal(2, 4, 600), normal(2, 600)
+    gates = mixes.Mixes(*(normal(2, *shape, dtype=torch.float32) for shape in ((4,), (4,), (4, 4))))
+    gather, spread, matrix = map(exact.wide, gates)
+    assert_near(streams.gather_streams(x, gates), (gather[:, None] @ exact.wide(x))[:, 0], 1e-6)
+    wanted = matrix.mT @ exact.wide(x) + spread[..., None] * exact.wide(y)[:, None]
+    assert_near(streams.update_streams(x, gates, y), wanted, 1e-6)
+
+
+def test_the_router_matches_float64_and_a_tie_goes_to_the_lower_expert():
+    x, weights = normal(2, 1100), normal(5, 1100, std=0.03, dtype=torch.float32)
+    x[1] = 0
+    choice, shares = router.route(x, weights, 3)
+    scores, wanted = (exact.wide(x) @ exact.wide(weights).T).sigmoid().topk(3)
+    assert choice.tolist() == [wanted[0].tolist(), [0, 1, 2]]
+    assert_near(shares, 1.5 * scores / scores.sum(1, keepdim=True), 1e-5)
+
+
 def test_picks_match_float64_and_the_cache_changes_no_bit():
     bias = model.random_bias(replace(TINY, vocabulary=300), DEVICE)
     logits, last = normal(3, 4, 300, dtype=torch.float32), integers([0, 299, 7])
@@ -188,10 +223,13 @@ def test_a_reply_holds_the_picks_of_the_present_inputs(way):
     assert answer() == b"".join(part.cpu().numpy().tobytes() for part in picking.pick(logits, last, bias))
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_kernels_refuse_what_they_cannot_take():
     layer, bias = trellis.random_layer(128, 128, 5, DEVICE), model.random_bias(TINY, DEVICE)
     x, two = normal(2, 128), model.random_experts(TINY, 2, 2, DEVICE)
     choice, ends, sinks = integers([[0] * 129] * 2, torch.int64), integers([1]), normal(1, dtype=torch.float32)
+    one, wo = two.expert(0), fp8.quantise(normal(1, 32, 64))
+    loud = replace(one.down, before=torch.full_like(one.down.before, 6e4))
     for call, cause in (
         (lambda: trellis.random_layer(192, 128, 5, DEVICE), "multiples of 128"),
         (lambda: trellis.random_layer(128, 128, 7, DEVICE), "1 to 6 bits"),
@@ -201,7 +239,14 @@ def test_kernels_refuse_what_they_cannot_take():
         (lambda: linear.linear(normal(128, 2).T, layer), "contiguous"),
         (lambda: linear.linear(x.to("meta"), layer), "not meta"),
         (lambda: linear.linear(x, two.down), "one expert, not 2"),
-        (lambda: linear.Tile(k=256), "16, 32, 64 or 128, not 128 and 256"),
+        (lambda: linear.Tile(n=16, warps=2), "16 outputs for each warp"),
+        (lambda: linear.linear(torch.full_like(x, 1e6), layer), "within fp16's range"),
+        (lambda: linear.linear(x * torch.nan, layer), "must be finite"),
+        (lambda: experts.one_expert(x, replace(one, down=loud)), "within fp16's range"),
+        (lambda: experts.one_expert(x, two), "one expert, not 2"),
+        (lambda: router.route(x, x.float(), 3), "from 1 to the 2 experts"),
+        *((partial(fp8.Fp8, wo.pairs, wo.scales * 0 + bad), "powers of two up to 128") for bad in (3, 256, 0, -1)),
+        (lambda: fp8.Fp8(torch.full_like(wo.pairs, torch.nan), wo.scales), "no weight may be NaN"),
         (lambda: fp8.Tile(k=96), "power of two from 64"),
         (lambda: fp8.Tile(warps=3), "1, 2, 4 or 8 warps"),
         (lambda: fp8.Tile(stages=0), "at least one stage"),
