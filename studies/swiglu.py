@@ -45,7 +45,8 @@ def inputs(shape: str, m: int) -> tuple[torch.Tensor, ...]:
     if INTERPRETED and shape in MODELS:
         raise Skip("a model's shape needs a CUDA GPU")
     n, k = SHAPES[shape]
-    x = torch.empty(m, k, dtype=torch.bfloat16, device=DEVICE).normal_(std=0.1)
+    # Gates are then normal too, and reach the tails in which a slightly wrong sigmoid shows.
+    x = torch.empty(m, k, dtype=torch.bfloat16, device=DEVICE).normal_()
     up, gate = (torch.empty(n, k, dtype=torch.bfloat16, device=DEVICE).normal_(std=k**-0.5) for _ in range(2))
     return x, up, gate
 
@@ -55,7 +56,7 @@ def unfused(x: torch.Tensor, up: torch.Tensor, gate: torch.Tensor) -> torch.Tens
     return linear(x, up) * silu(linear(x, gate))
 
 
-# Outputs are about 5e-3. The reference rounds four times to bf16, each by up to 0.4%.
+# Outputs are about 0.6. The reference rounds four times to bf16, each by up to 0.4%.
 @study.variant(rtol=0.025, atol=1e-4)
 def gemm_chain(x: torch.Tensor, up: torch.Tensor, gate: torch.Tensor) -> torch.Tensor:
     return skinny_matmul(x, up) * silu(skinny_matmul(x, gate))

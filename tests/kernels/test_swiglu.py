@@ -31,6 +31,23 @@ def test_kernels_match_float64(shape):
     assert read_weights(up, gate).sum().item() == pytest.approx((up.double() + gate.double()).sum().item(), abs=1e-3)
 
 
+def test_the_studys_tolerance_fails_a_slightly_wrong_sigmoid():
+    import torch
+
+    from studies import swiglu
+
+    torch.manual_seed(0)
+    x, up, gate = given = swiglu.inputs("small", 8)
+    ups, gates, variant = x.float() @ up.float().T, x.float() @ gate.float().T, swiglu.study.variants["fused"]
+
+    def passes(sigmoid):
+        return torch.allclose(ups * gates * sigmoid, swiglu.unfused(*given).float(), variant.rtol, variant.atol)
+
+    assert passes(gates.sigmoid())
+    assert not passes((1.02 * gates).sigmoid())
+    assert not passes(gates.sigmoid() + 0.005)
+
+
 def test_kernels_refuse_what_they_cannot_take():
     from kernels.swiglu import fused_swiglu, read_weights
 
