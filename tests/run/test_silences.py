@@ -186,7 +186,7 @@ def test_the_daemon_tells_of_failing_children_without_the_database(project, rece
         heard.append(len(receiver.requests))
         if not statuses:
             raise EOFError
-        return statuses.pop(0)
+        return "the run's process ended with status 3" if statuses.pop(0) else None
 
     monkeypatch.setattr(service.Daemon, "_run_child", child)
     with pytest.raises(EOFError):

@@ -31,5 +31,5 @@ def test_the_example_checks_cached_decoding_and_asks_the_hub_only_for_what_it_la
     verdicts = [run.cell(name)["outputs"]["verdict"] for name in ("uncached", "cached", "forgetful")]
     assert verdicts == ["new", "new", "wrong"]
     assert run.cell("cached")["reference"]["max_abs"] < 2e-3
-    assert [one["output"] for one in run.cell("forgetful")["outputs"]["differences"]] == ["logits", "tokens"]
+    assert [one["output"] for one in run.cell("forgetful")["outputs"]["differences"]] == ["tokens", "logits"]
     assert not receiver.requests
