@@ -14,10 +14,18 @@ from benchmarks.simulation import NOISES, coverage, runs_with_an_alarm, simulate
 from watchd.judge.findings.symptoms import verdicts_of
 from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.caveats import caveats
-from watchd.judge.latency.rule import decide, detectable, ratio_band
+from watchd.judge.latency.rule import GROSS, decide, detectable, ratio_band
 from watchd.judge.latency.series import Observation, extend, observe, series_of
 from watchd.judge.latency.stats import critical_t, estimate, midmean, t_quantile, tamed
-from watchd.judge.latency.verdicts import Standard, judge_counts, judge_figures, judge_latency, next_step, speedup
+from watchd.judge.latency.verdicts import (
+    Standard,
+    deserves_overtime,
+    judge_counts,
+    judge_figures,
+    judge_latency,
+    next_step,
+    speedup,
+)
 from watchd.records.builds import Cell
 from watchd.records.evidence import FigureSpec, Round, Side
 from watchd.records.results import Result
@@ -88,7 +96,7 @@ def test_verdicts_hold_at_any_scale(seconds, factor, verdict):
     latency, _ = play(lambda draw, _: (side(draw, seconds), side(draw, seconds * factor)))
     assert latency.verdict == verdict
     assert latency.change == pytest.approx(factor - 1, abs=0.005 * factor)
-    assert latency.rounds >= (5 if verdict == "same" else 8)
+    assert latency.rounds >= (5 if verdict == "same" or factor > 2 else 8)
 
 
 def test_a_suspect_that_fresh_rounds_do_not_confirm_is_dropped():
@@ -278,3 +286,44 @@ def test_a_metric_that_is_bad_in_one_process_of_five_is_not_the_same(better, bad
     rounds = [Round(Side((1.0,), {"m": bad if n % 5 == 2 else 100.0}), Side((1.0,), {"m": 100.0})) for n in range(20)]
     (figure,) = judge_figures(series_of(rounds), Standard(0.01, 1, {}, {"m": FigureSpec("", better=better)}))
     assert figure.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("change", "verdict"), [(0.6, "slower"), (90, "slower"), (-0.5, "faster")])
+def test_a_gross_change_is_confirmed_in_five_rounds_however_many_cells_there_are(change, verdict):
+    found = simulate(NOISES["normal, 1.3%"], change, 500, 40, random.Random(1))
+    assert (found.verdict, found.rounds) == (verdict, 5)
+
+
+def test_two_gross_rounds_by_chance_earn_no_shortcut():
+    band = ratio_band(0.01)
+    assert decide([1, 1], [], band, 100, GROSS).state == "suspect"
+    assert decide([1, 1], [1, 1, 1], band, 100, GROSS).state == "moved"
+    for screening, confirming in (([1, 1], [1, 0.3, 1]), ([1, 1, 0.3], [0.3, 1, 1]), ([1, 1], [0])):
+        assert decide(screening, confirming, band, 100, GROSS) == decide([*screening, *confirming], [], band, 100)
+
+
+def test_processes_that_are_grossly_slow_on_both_sides_alike_rarely_raise_an_alarm():
+    def noise(draw):
+        ratio = draw.gauss(0, 0.01) + (draw.random() < 0.2) - (draw.random() < 0.2)
+        return ratio, ratio
+
+    assert runs_with_an_alarm(noise, 1000, 1, random.Random(2)) <= 5
+
+
+@pytest.mark.parametrize(
+    ("ratios", "deserved"),
+    [((3, 3), True), ((1.2, 1.22), True), ((1.05, 1.051), False), ((1.6, 0.9), False), ((0.2, 0.2), False)],
+)
+def test_only_a_large_slowdown_goes_on_past_the_budget(ratios, deserved):
+    series = {name: [Observation(1.0, ratio) for ratio in ratios] for name in ("median", "mean")}
+    assert deserves_overtime(series, STANDARD) == deserved
+
+
+@pytest.mark.parametrize("change", [0, 0.03])
+def test_the_rounds_that_an_undecided_cell_asks_for_mostly_decide_it(change):
+    decided = []
+    for seed in range(100):
+        early = simulate(NOISES["normal, 1.3%"], change, 1, 4, random.Random(seed))
+        later = simulate(NOISES["normal, 1.3%"], change, 1, math.ceil(1.25 * early.rounds_needed), random.Random(seed))
+        decided.append(later.verdict != "inconclusive")
+    assert sum(decided) >= 60

@@ -45,6 +45,7 @@ class WorkerPool:
         self.seeds: dict[Worker, int] = {}  # until they have loaded
         self.spares: dict[tuple[Path, ...], list[list[Worker]]] = {}
         self.copies: dict[tuple[str, int], tuple[Built, bool]] = {}  # and whether another costs little
+        self.kept: set[Path] = set()  # copies that are slow to start for the first time
         self.used: set[Path] = set()
         self.harmed: set[Path] = set()
         self.locked: set[Path] = set()  # builds in whose caches a dead worker's locks may still lie
@@ -130,13 +131,19 @@ class WorkerPool:
     def copy_of(self, built: Built, side: int) -> Built:
         """A fresh copy for confirming rounds: a new one each time, unless copying is slow."""
         copy, cheap = self.copies.get((built.build.id, side), (None, True))
-        if copy is None or (cheap and self.pairs_at_once == 1):
+        if copy is None or (cheap and self.pairs_at_once == 1 and copy.folder not in self.kept):
             if copy:
                 remove(copy.folder)
             start = time.monotonic()
             copy = fresh_copy(self.context, built)
             self.copies[built.build.id, side] = copy, time.monotonic() - start < self.startup / 2
         return copy
+
+    def keep_copies(self, copies: Sequence[Built]) -> bool:
+        """No further copy of these builds is made. False if that was so already."""
+        new = not self.kept.issuperset(copy.folder for copy in copies)
+        self.kept.update(copy.folder for copy in copies)
+        return new
 
     def dismiss(self, workers: Sequence[Worker]) -> None:
         for worker in workers:

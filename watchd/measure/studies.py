@@ -4,11 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from watchd.builds.building import Built
+from watchd.errors import Stopped, StopReason
 from watchd.host.context import RunContext
 from watchd.host.environment import usable_cores
 from watchd.host.gpu import wait_until_idle
 from watchd.judge.causes import drift_since, sharing_note
 from watchd.judge.cells import Evidence, incomparable, judge_cell
+from watchd.judge.findings.symptoms import FAILING
 from watchd.judge.latency.caveats import caveats
 from watchd.judge.latency.verdicts import Standard, standard_for
 from watchd.judge.selection import all_cells, cells_of, coverage_of, refuse_unknown, vanished
@@ -24,8 +26,18 @@ from watchd.records.builds import Build, Cell, Machine
 from watchd.records.evidence import Check
 from watchd.records.requests import Workload
 from watchd.records.results import ON_DEMAND, Result, StudyReport
+from watchd.text import phrases
 
 MOST_JUDGES = 6
+MOST_TOLD = 5
+
+
+class StoppedInRounds(Stopped):
+    """A stop that comes with what the study's checks had found."""
+
+    def __init__(self, reason: StopReason, report: StudyReport) -> None:
+        super().__init__(reason)
+        self.report = report
 
 
 def measure_study(
@@ -63,11 +75,18 @@ def measure_study(
         standards = {key: _standard(context, workload, check, family) for key, check in checked.items()}
         timed = _timed_cells(evidence, asked, builds, standards, description.reference)
         pool.device = any(one.checks[0].device for one in timed)
-        notes = _await_gpu(context) if pool.device else []
         budget = workload.options.budget or context.project.settings.measure.budget
         budget = budget or description.budgets.get(workload.options.profile) or default_budget(pool, timed)
-        timing = Timing(pool, candidate, timed, budget, description.apart, workload.exhaust, workload.rounds)
-        timing.run()
+        most_rounds = 0 if workload.options.outputs_only else workload.rounds
+        timing = Timing(pool, candidate, timed, budget, description.apart, workload.exhaust, most_rounds)
+        notes: list[str] = []
+        if timed and most_rounds != 0:
+            known = _changed_bits(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
+            try:
+                notes += _await_gpu(context) if pool.device else []
+                timing.run()
+            except Stopped as stop:
+                raise StoppedInRounds(stop.reason, StudyReport(study, known, partial=True)) from None
         evidence |= {one.cell.id: _with_rounds(evidence[one.cell.id], one) for one in timed}
         if others := max((reading.others for reading in timing.readings), default=0):
             notes.append(f"{others} other process(es) held the GPU during the rounds")
@@ -75,6 +94,9 @@ def measure_study(
         context.show(f"{study}: comparing outputs")
         results = _judge(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
         results = name_causes(StudyState(pool, build, candidate, evidence, standards, budget), results, builds)
+        if workload.options.outputs_only:
+            untimed = {one.cell.id for one in timed}
+            results = [replace(result, untimed=result.cell.id in untimed) for result in results]
         goldens = [golden for one in timed if one.golden and (golden := evidence[one.cell.id].golden)]
         notes += filter(None, [sharing := sharing_note(goldens, candidate.build)])
         summaries = summarise(pool, candidate, results, notes) if description.summaries else ()
@@ -94,6 +116,30 @@ def measure_study(
         coverage=coverage_of(study, description, workload.options.profile),
         sharing_note=sharing,
     )
+
+
+def _changed_bits(
+    context: RunContext, cells: list[Evidence], standards: dict[str, Standard], build: Build, machine: Machine
+) -> tuple[Result, ...]:
+    """Says what the checks have found, before the rounds. Only other bits are judged: comparing large ones is slow."""
+    other = [
+        seen
+        for seen in cells
+        if isinstance(check := seen.check, Check) and check.rules.deterministic and not seen.advisory
+        if seen.stored and seen.stored.output != check.capture.output
+    ]
+    known = []
+    for result in _judge(context, other, standards, build, machine):
+        if (outputs := result.outputs) and outputs.verdict in FAILING:
+            # Where the packages differ too, only a crossed build could tell the cause.
+            outputs = replace(outputs, cause=None) if result.drift and outputs.cause == "code" else outputs
+            known.append(replace(result, outputs=outputs, untimed=True))
+    for result in known[:MOST_TOLD]:
+        assert result.outputs
+        context.say(f"{result.outputs.verdict} {result.cell.label}: {phrases.outputs(result.outputs)}")
+    if len(known) > MOST_TOLD:
+        context.say(f"and {phrases.count(len(known) - MOST_TOLD, 'more cell')} with other bits")
+    return tuple(known)
 
 
 def _judge(

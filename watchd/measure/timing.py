@@ -9,7 +9,7 @@ from watchd.builds.building import Built
 from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.rule import CONFIRMING_ROUNDS, SAME_ROUNDS
 from watchd.judge.latency.series import Series, extend
-from watchd.judge.latency.verdicts import Standard, next_step
+from watchd.judge.latency.verdicts import Standard, deserves_overtime, next_step
 from watchd.measure.checks import located
 from watchd.measure.pool import WorkerPool
 from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, CellRound, Played, play_round
@@ -21,6 +21,7 @@ MOST_ROUNDS = 1000
 # Outputs with other bits than the check's are kept for judging: this many, and more while they are small.
 FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 6, 1000, 64 << 20
 NEW_SECONDS = 0.5
+COMPILING = 2.0  # seconds; less delay than this in a round is not put down to a compiler
 
 
 @dataclass(eq=False)
@@ -110,17 +111,20 @@ class Timing:
         allowance = plan.round_allowance(self.budget, self.spent, fixed, self.pool.device) / self.overrun / undecided
         case_rounds = [_case_round(cells, self.changeover / len(group), allowance, self.budget) for cells in cases]
         planned = sum(seconds for _, seconds in case_rounds)
-        if rounds >= FEWEST_ROUNDS and self.spent + self.changeover + opening + planned * self.overrun > self.budget:
-            return False
+        expected = self.changeover + opening + planned * self.overrun
+        if rounds >= FEWEST_ROUNDS and self.spent + expected > self.budget:
+            overtime = [timed for timed in group if deserves_overtime(timed.series, timed.standard)]
+            if len(overtime) < len(group):
+                return bool(overtime) and self._round(overtime, undecided, pairs)
         doing = "confirming" if confirming else "undecided"
         self.pool.context.show(
             f"{self.pool.study}: round {rounds + 1}, {undecided} {doing}, "
-            f"{self.spent:.0f} of at most {self.budget:.0f} s"
+            + (f"{self.spent:.0f} of {self.budget:.0f} s" if self.spent <= self.budget else "past its budget")
         )
-        start = time.monotonic()
         builds = [self.candidate, *([group[0].golden] if group[0].golden else [])]
         if confirming:
             builds = [self.pool.copy_of(built, side) for side, built in enumerate(builds)]
+        start = time.monotonic()  # copying is not charged to the budget
         played = play_round(self.pool, builds, [case_round for case_round, _ in case_rounds], apart=self.apart)
         self.overrun = max(1.0, min(4.0, (played.seconds - played.opening) / planned))
         if self._crowded(played):
@@ -135,6 +139,12 @@ class Timing:
                 self._record(cells, case_round, played)
         self.readings += played.readings
         took = time.monotonic() - start
+        if confirming and took > 2 * expected + COMPILING and self.pool.keep_copies(builds):
+            # The copies compiled again, as an extension does whose files hold their own paths. That is not charged.
+            for timed in group:
+                timed.opening = None
+            self.spent += expected
+            return True
         self.spent += took
         self.changeovers.append(took - played.seconds)
         return True

@@ -12,7 +12,7 @@ from watchd.judge.selection import vanished
 from watchd.measure.checks import check_cells, located
 from watchd.measure.evidence import Builder, dropped
 from watchd.measure.pool import WorkerPool
-from watchd.measure.studies import measure_study
+from watchd.measure.studies import StoppedInRounds, measure_study
 from watchd.measure.worker_process import WorkerError
 from watchd.records.builds import Cell, Machine, Source
 from watchd.records.evidence import Check, Description, Trouble
@@ -47,7 +47,11 @@ def run_workload(
     build = builder(context)
     for study in workload.studies:
         if study not in done:
-            yield measure_study(context, workload, study, build(workload.candidate), build, machine)
+            try:
+                yield measure_study(context, workload, study, build(workload.candidate), build, machine)
+            except StoppedInRounds as stop:
+                yield stop.report
+                raise
     present = studies_of(context.project.blobs, workload.candidate)
     for study in sorted({golden.cell.study for golden in workload.goldens} - {*workload.studies, *done}):
         if gone := vanished(workload, study, frozenset(), untaken=study in present):

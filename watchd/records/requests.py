@@ -15,6 +15,7 @@ class Options:
     threshold: float | None = None
     ref: str | None = None
     machines: tuple[str, ...] = ()  # none stands for all
+    outputs_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Latency:
     spread: Spread | None = None
     reason: str | None = None
     cause: Cause | None = None
+    rounds_needed: int | None = None  # to decide it, if it is inconclusive and stays as it is
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,7 @@ class Result:
     capture: Capture | None = None
     artefacts: tuple[Artefact, ...] = ()
     drift: tuple[str, ...] = ()  # how the environment differs from the golden's, such as "numpy 2.3.0 → 2.4.6"
+    untimed: bool = False  # the study times it, but this run did not
     unverified: bool = False  # the reference that it is held to did not run
     degenerate: bool = False  # all NaN, or zeros that its reference is not: only a person may make it a golden
 
@@ -171,6 +173,7 @@ class StudyReport:
     rounds: dict[str, tuple[Round, ...]] = field(default_factory=dict)  # raw trials by cell id
     cells: frozenset[str] | None = None  # ids of all that the study has, in any profile, if it loaded
     coverage: Coverage | None = None
+    partial: bool = False  # it was stopped in its rounds, and holds only the cells that had other bits
     sharing_note: str | None = None  # the one of `notes` that says that both sides share an interpreter
 
 

@@ -1,5 +1,6 @@
 """How every report opens: the verdict, and what to do next."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from watchd.judge.findings.symptoms import FAILING, TROUBLES, earns_promotion, symptoms_of, verdicts_of, worst_first
 from watchd.records.alerts import Symptom
 from watchd.records.builds import Cell, spell
-from watchd.records.results import Result, Run, RunReport
+from watchd.records.results import Result, Run, RunReport, StudyReport
 from watchd.text.phrases import count
 
 ORDER = (
@@ -47,8 +48,8 @@ def findings_in(report: RunReport) -> list[Symptom]:
 
 
 def probably_slower(report: RunReport) -> list[Result]:
-    """Undecided, though the whole interval lies above the threshold."""
-    return [
+    """Undecided, though the whole interval lies above the threshold. Worst first."""
+    found = [
         result
         for result in report.results
         if not result.advisory
@@ -56,6 +57,14 @@ def probably_slower(report: RunReport) -> list[Result]:
         and latency.verdict == "inconclusive"
         and (latency.low or 0) > latency.threshold
     ]
+    return sorted(found, key=lambda result: -((result.latency and result.latency.low) or 0))
+
+
+def budget_to_decide(study: StudyReport, result: Result) -> int | None:
+    """Seconds, going by what the study's rounds have cost, and a quarter more since rounds vary."""
+    if not (latency := result.latency) or not latency.rounds_needed:
+        return None
+    return math.ceil(1.25 * max(study.seconds * latency.rounds_needed / latency.rounds, study.budget))
 
 
 def _went_unmeasured(result: Result) -> bool:
@@ -105,12 +114,18 @@ def next_steps(report: RunReport) -> list[str]:
     gains = [one.cell for one in report.results if earns_promotion(one) and one.cell.id not in report.accepted]
     if stored and gains and not kinds:
         steps.append(f"Faster, with the same bits. To keep the gain: {accept_command(run, gains)}")
+    budgets = [
+        budget_to_decide(study, one) or 0 for study in report.studies for one in study.results if not one.advisory
+    ]
+    larger = f"about --budget {max(budgets)}" if any(budgets) else "a larger --budget"
     if leaning := probably_slower(report):
         names = [result.cell.label for result in leaning[:MOST_NAMED]]
         names += [f"and {len(leaning) - MOST_NAMED} more"] if len(leaning) > MOST_NAMED else []
-        steps.append(f"Probably slower: {', '.join(names)}. To confirm it, give a larger --budget.")
+        steps.append(f"Probably slower: {', '.join(names)}. To confirm it, give {larger}.")
     elif any(word_for(result) == "inconclusive" and not result.advisory for result in report.results):
-        steps.append("To decide the rest, give a larger --budget; `watchd doctor` names the noise.")
+        steps.append(f"To decide the rest, give {larger}; `watchd doctor` names the noise.")
+    if any(result.untimed for result in report.results):
+        steps.append("Only outputs were checked: nothing is known of these cells' times.")
     if run.side:
         steps.append("This is a side run (uncommitted edits or another ref): it makes no golden, alert or trend point.")
     elif report.accepted and not steps:

@@ -10,7 +10,7 @@ from watchd.judge.causes import listed
 from watchd.judge.findings.symptoms import FAILING, TROUBLES
 from watchd.records.builds import Scalar, spell, spell_case
 from watchd.records.results import Outputs, Result, RunReport, StudyReport
-from watchd.report.headline import findings_in, headline, next_steps
+from watchd.report.headline import budget_to_decide, findings_in, headline, next_steps
 from watchd.text import phrases
 
 TONES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
@@ -110,6 +110,8 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
         latency, case = result.latency, spell_case(result.cell.case)
         time, change = phrases.time_and_change(result)
         caught = latency.detectable if latency and latency.verdict == "inconclusive" else None
+        budget = budget_to_decide(study, result)
+        outlook = (f"could catch {caught:.1%}" if caught else "", f"needs --budget {budget}" if budget else "")
         rows.append(
             (
                 "" if case == before else case,
@@ -120,11 +122,12 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
                 word(result.outputs.verdict if result.outputs else ""),
                 phrases.speedup(result.reference),
                 phrases.against_reference(result),
-                f"could catch {caught:.1%} {marks}" if caught else marks,
+                " ".join(filter(None, (", ".join(filter(None, outlook)), marks))),
             )
         )
         before = case
-    spent = f"  {study.seconds:.1f} s of rounds, of at most {study.budget:g}" if study.seconds else ""
+    limit = "past" if study.seconds > study.budget else "within"
+    spent = f"  {study.seconds:.1f} s of rounds, {limit} its budget of {study.budget:g} s" if study.seconds else ""
     lines = [Text.assemble(line(study.study, "bold"), line(spent, "dim"))]
     judged = "latency" if any(result.latency for result in study.results) else "verdict"
     header = ("case", "variant", "time", judged, "change [95%]", "outputs", "speed-up", "against the reference", "")

@@ -22,7 +22,7 @@ from watchd.judge.selection import vanished
 from watchd.measure.choosing import narrowed
 from watchd.records.builds import Golden, Machine, Source
 from watchd.records.requests import Request, Workload
-from watchd.records.results import Coverage, Run, RunState
+from watchd.records.results import Coverage, Run, RunState, StudyReport
 from watchd.remote.dispatch import answers_to
 from watchd.remote.protocol import Measure, Measured, Opened
 from watchd.report.headline import tally
@@ -40,6 +40,7 @@ class MachineRun:
         self.studies: tuple[str, ...] = ()
         self.resting = False  # all its studies are on demand, and none was named
         self.idle: dict[str, Coverage] = {}  # studies that loaded, and were on demand or had no cell in the profile
+        self.partial: StudyReport | None = None  # of the study in whose rounds it was stopped
         self.error: BaseException | None = None
         self.finished: datetime | None = None  # which may be long before the slowest machine has
         earlier = runs.run_with_id(store, name)
@@ -69,6 +70,10 @@ class MachineRun:
                 self._measure(context, self.source or source)
         except (Exception, Stopped) as error:
             self.error = error
+        resumes = self.stop == "interrupted" and not self.request.attached  # and then measures that study whole
+        if self.partial and not resumes:
+            with suppress(Failure, OSError):  # storing the run's end meets the same trouble, and tells of it
+                record_study(self.project, self.run, self.partial, watched=self.request.watched)
         self.finished = now()
 
     def _choose(self, context: RunContext, studies: Sequence[str]) -> None:
@@ -96,6 +101,8 @@ class MachineRun:
             for answer in answers:
                 if isinstance(answer, Opened):
                     self._open(answer)
+                elif isinstance(answer, Measured) and answer.report.partial:
+                    self.partial = answer.report
                 elif isinstance(answer, Measured) and not answer.report.results:
                     self.idle[answer.report.study] = answer.report.coverage or {}
                 elif isinstance(answer, Measured):

@@ -38,6 +38,7 @@ from watchd.text.phrases import count
 _FAIL_ON = f"Verdicts that give status 1 besides {','.join(FAILING)}. With none among them, only those named."
 FailOn = Annotated[list[str] | None, option("--fail-on VERDICT,...", _FAIL_ON)]
 Junit = Annotated[Path | None, option("--junit FILE", "Also write a JUnit XML report.", dir_okay=False)]
+OutputsOnly = Annotated[bool, option("--outputs-only", "Check the bits, and time nothing.")]
 Verbose = Annotated[bool, option("--verbose -v", "Also print quantiles, stages, memory and metrics.")]
 Ref = Annotated[str | None, option("--ref", "Measure this commit, branch or tag.")]
 
@@ -52,6 +53,7 @@ def trigger(
     variants: Variants = None,
     machines: Annotated[list[str] | None, option("--machine NAME", "Only these machines; may be repeated.")] = None,
     detach: Annotated[bool, option("--detach", "Only queue the run, for the daemon.")] = False,
+    outputs_only: OutputsOnly = False,
     fail_on: FailOn = None,
     junit: Junit = None,
     verbose: Verbose = False,
@@ -61,7 +63,7 @@ def trigger(
     """Run the studies against their goldens, then store, publish and alert."""
     opened, failing = open_project(project), _failing(fail_on)
     chosen, names = selection(studies, cases, variants), tuple(sorted(set(machines or ())))
-    options = Options(chosen, profile.value, budget, threshold, ref, names)
+    options = Options(chosen, profile.value, budget, threshold, ref, names, outputs_only)
     if detach:
         _detach(opened, options, as_json)
         return
@@ -110,6 +112,7 @@ def compare(
     cases: Cases = None,
     variants: Variants = None,
     machine: OneMachine = None,
+    outputs_only: OutputsOnly = False,
     fail_on: FailOn = None,
     markdown: Annotated[bool, option("--markdown", "Print a pull-request comment.")] = False,
     junit: Junit = None,
@@ -123,7 +126,7 @@ def compare(
     if markdown and as_json:
         raise BadInput("--markdown and --json both print to standard output; choose one")
     opened, failing = open_project(project), _failing(fail_on)
-    options = Options(selection(studies, cases, variants), profile.value, budget, threshold)
+    options = Options(selection(studies, cases, variants), profile.value, budget, threshold, outputs_only=outputs_only)
     with progress() as control:
         report = comparing.compare(opened, machine, control, options, first, second)
     if markdown:

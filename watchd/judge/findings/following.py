@@ -149,7 +149,7 @@ def _study_outlook(symptom: Symptom, report: StudyReport) -> Outlook:
     if symptom.kind == "noisy":
         if any(result.latency for result in present):
             return "clear"
-        return "gone" if all(result.status == "ok" for result in present) else "unseen"
+        return "gone" if all(result.status == "ok" and not result.untimed for result in present) else "unseen"
     # Unless it loaded, the study is deleted, or has another trouble that is a finding of its own.
     return "clear" if any(result.cell.variant is not None for result in present) else "gone"
 
@@ -164,8 +164,12 @@ def _cell_outlook(symptom: Symptom, result: Result) -> Outlook:
     if symptom.unlike_reference and result.unverified:
         return "unseen"
     if symptom.kind in OUTPUT_KINDS:
+        if result.untimed and symptom.kind != "changed":  # it may have shown only in a timed call
+            return "unseen"
         hiding = OUTPUT_KINDS[: OUTPUT_KINDS.index(symptom.kind) + 1]
         return "clear" if result.outputs and result.outputs.verdict not in hiding else "unseen"
+    if result.untimed and symptom.kind in ("failed", "timeout"):  # it may have struck in the rounds
+        return "unseen"
     return "clear" if result.status == "ok" or symptom.kind == "vanished" else "gone"
 
 
@@ -173,7 +177,7 @@ def _size_outlook(symptom: Symptom, result: Result) -> Outlook:
     figures = {figure.name: figure for figure in result.figures}
     part = figures.get(symptom.figure) if symptom.figure else result.latency
     if part is None:
-        return "gone" if result.status == "ok" else "unseen"
+        return "gone" if result.status == "ok" and not result.untimed else "unseen"
     if part.verdict in ("inconclusive", "slower", "worse"):
         return "unseen"
     # A change that sits at the threshold is `same` on every other night, and has not recovered.

@@ -14,6 +14,8 @@ CONFIRMING_ROUNDS = 3
 SAME_ROUNDS = 5
 SAME_LEVEL = 0.99
 REACH = 4  # thresholds: a round this close to the others is never taken for a wild one
+# Noise does not move a time this far, and the same way, in five processes running. So no e-value is waited for.
+GROSS = math.log(1.5)
 
 State = Literal["open", "leaning", "suspect", "moved", "same"]
 
@@ -40,12 +42,23 @@ def ratio_band(threshold: float) -> Band:
     return Band(math.log1p(-min(threshold, 0.9)), math.log1p(threshold))
 
 
-def decide(screening: Sequence[float], confirming: Sequence[float], band: Band, bar: float) -> Decision:
-    """`confirming` holds the rounds that were run alone, from fresh copies, after `screening` raised a suspect."""
+def decide(
+    screening: Sequence[float], confirming: Sequence[float], band: Band, bar: float, gross: float = math.inf
+) -> Decision:
+    """`confirming` holds the rounds that were run alone, from fresh copies, after `screening` raised a suspect.
+
+    Rounds that all lie beyond `gross`, on one side of zero, raise a suspect however few they are.
+    """
     if len(screening) < 2:
         return Decision("open")
     rounds = [*screening, *confirming]
     found = estimate(tamed(rounds, REACH * band.above))
+    if _beyond(rounds, gross):
+        return Decision("moved" if len(confirming) >= CONFIRMING_ROUNDS else "suspect", found)
+    if _beyond(screening[:2], gross):  # it has not stayed gross, so its rounds only screen until they raise a suspect
+        raised = (n for n in range(len(screening), len(rounds)) if _is_suspect(rounds[:n], band, bar))
+        screened = next(raised, len(rounds))
+        screening, confirming = rounds[:screened], rounds[screened:]
     if not confirming:
         state = _screen(found, band, bar)
         return Decision("open" if state == "same" and _lopsided(rounds, band) else state, found)
@@ -59,6 +72,14 @@ def decide(screening: Sequence[float], confirming: Sequence[float], band: Band, 
     if _passes(found, band) and _agrees(fresh, found, band):
         return Decision("moved", found)
     return Decision("same" if _is_same(found, band) else "suspect", found)
+
+
+def _beyond(rounds: Sequence[float], gross: float) -> bool:
+    return min(rounds) > gross or max(rounds) < -gross
+
+
+def _is_suspect(rounds: Sequence[float], band: Band, bar: float) -> bool:
+    return _screen(estimate(tamed(rounds, REACH * band.above)), band, bar) == "suspect"
 
 
 def _lopsided(rounds: Sequence[float], band: Band) -> bool:
@@ -100,3 +121,12 @@ def detectable(noise: float, rounds: int, bar: float) -> float | None:
     n = rounds - CONFIRMING_ROUNDS
     t = critical_t(n, bar)
     return (t + 0.84 * math.sqrt(1 + t * t / (2 * n))) * noise / math.sqrt(n)
+
+
+def rounds_to_decide(found: Estimate, band: Band, bar: float) -> int | None:
+    """The fewest rounds that would give a verdict, if the estimate and the noise stay. None past a thousand."""
+    for count in range(found.count + 1, 1000):
+        later = Estimate(found.centre, found.noise / math.sqrt(count), count)
+        if (state := _screen(later, band, bar)) in ("same", "suspect"):
+            return count + CONFIRMING_ROUNDS * (state == "suspect")
+    return None

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from watchd.judge.latency.rule import (
+    GROSS,
     ODDS,
     SAME_ROUNDS,
     Band,
@@ -17,6 +18,7 @@ from watchd.judge.latency.rule import (
     detectable,
     ratio_band,
     rounds_for_a_finding,
+    rounds_to_decide,
 )
 from watchd.judge.latency.series import TICK, Observation, Series
 from watchd.judge.latency.stats import estimate
@@ -27,6 +29,8 @@ Direction = Literal["slower", "faster", "same", "inconclusive"]
 NEW_ROUNDS = 5
 # Before `same`, a cell gets up to so many rounds to rule out a rise of its mean by so many thresholds.
 MEAN_ROUNDS, MEAN_SLACK = 20, 5
+# A cell that seems so much slower goes on past the budget, up to so many rounds, rather than end undecided.
+LARGE, OVERTIME_ROUNDS = math.log(1.1), 30
 FIGURE_SPECS = {
     "stage": FigureSpec("s", threshold=0.05, floor=1e-6),
     "first_call": FigureSpec("s", threshold=0.25, floor=0.05),
@@ -99,7 +103,8 @@ def read(name: str, series: Series, standard: Standard) -> SeriesDecision:
     for golden, ours, seen in usable:
         value = seen.ratio if seen.ratio is not None else math.log(ours / golden) if logarithmic else ours - golden
         values[seen.confirming].append(value)
-    return SeriesDecision(decide(values[False], values[True], band, standard.bar(name)), level, logarithmic)
+    gross = max(GROSS, 2 * band.above) if name == "median" else math.inf
+    return SeriesDecision(decide(values[False], values[True], band, standard.bar(name), gross), level, logarithmic)
 
 
 def next_step(series: Series, standard: Standard) -> tuple[str, ...] | None:
@@ -123,6 +128,22 @@ def next_step(series: Series, standard: Standard) -> tuple[str, ...] | None:
         return ()
     doubtful = _rises(mean, standard) or (_could_hide(mean, standard) and len(series["mean"]) < MEAN_ROUNDS)
     return () if main.state == "same" and mean.state == "open" and doubtful else None
+
+
+def deserves_overtime(series: Series, standard: Standard) -> bool:
+    """Whether it seems much slower, in its median or its mean, and that is not confirmed yet."""
+    seen = series.get("median", [])
+    if not 2 <= len(seen) < OVERTIME_ROUNDS or seen[0].golden is None:
+        return False
+    decisions = {name: read(name, series, standard).decision for name in ("median", "mean")}
+    if any(_direction(decision) == "slower" for decision in decisions.values()):
+        return False
+    return any(
+        (found := decision.estimate)
+        and found.centre > max(LARGE, math.log1p(standard.spec(name).threshold or 0))
+        and (decision.state == "suspect" or found.t > 2)
+        for name, decision in decisions.items()
+    )
 
 
 def _could_hide(mean: Decision, standard: Standard) -> bool:
@@ -162,7 +183,9 @@ def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -
     catchable = max(_expm1(smallest), threshold) if smallest is not None and smallest < math.log(2) else None
     if verdict == "inconclusive" and why is None and catchable is None:
         why = "the budget ran out while its rounds were too few, or too noisy, to be sure of even a doubling"
-    return replace(latency, statistic=name, noise=found.noise, detectable=catchable, reason=why)
+    band = ratio_band(standard.spec(name).threshold or threshold)
+    needed = rounds_to_decide(found, band, standard.bar(name)) if verdict == "inconclusive" and not discarded else None
+    return replace(latency, statistic=name, noise=found.noise, detectable=catchable, reason=why, rounds_needed=needed)
 
 
 def _leans_slower(decision: Decision) -> bool:
