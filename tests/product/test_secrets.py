@@ -200,3 +200,25 @@ def test_a_name_that_the_code_spells_out_is_no_secret_and_one_that_a_study_loads
     assert [result.status for result in report.results] == ["ok", "failed", "failed"]
     log = (project.root / ".watchd/logs" / report.run.id / "c.log").read_text()
     assert "ValueError: [secret]" in log and "sk-live-4711" * 2 not in log
+
+
+def test_a_secret_in_the_key_of_an_output_or_an_input_is_kept_nowhere(project, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    project.write(
+        "studies/s.py",
+        """
+        import os
+        from watchd import Study
+
+        study = Study({"place": ["input", "output", "value"]}, timed=False)
+        keyed = {os.environ["HF_TOKEN"]: 1.0}
+        study.setup(lambda place: {"headers": keyed if place == "input" else {"token": os.environ["HF_TOKEN"]}})
+        study.variant(lambda headers, place: keyed if place == "output" else 1.0, name="kernel")
+        """,
+    )
+    project.commit()
+    run = project.trigger(expect=3)
+    refusal = "studies/s.py: the key of an output holds a secret"
+    assert [result["reason"] for result in run.json["results"]] == [None, refusal, None]
+    assert TOKEN not in run.out + run.err
+    assert not [path for path in project.root.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]

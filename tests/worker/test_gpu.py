@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import opened
 from watchd.host.gpu import find_gpu
 
 pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
@@ -203,7 +204,7 @@ def test_compilers_share_the_card(project):
         """,
     )
     assert [result["outputs"]["verdict"] for result in project.trigger(expect=0).json["results"]] == ["new"] * 8
-    assert len(list(project.root.rglob("caches/filled/*"))) == 8
+    assert len(list(opened(project).cache.rglob("caches/filled/*"))) == 8
 
 
 def test_garbage_that_holds_an_older_graph_does_not_spoil_a_capture():

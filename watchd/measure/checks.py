@@ -7,7 +7,7 @@ from dataclasses import replace
 from watchd.builds.building import Built
 from watchd.measure.pool import WorkerPool
 from watchd.measure.precompile import precompile
-from watchd.measure.replies import forget_secret_outputs, keep_artefacts
+from watchd.measure.replies import forget_secret_outputs, keep_artefacts, names_a_secret
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, Trouble
@@ -60,6 +60,8 @@ def check_cells(
                 check = worker.ask(WorkerCalls.check, variant=variant, deep=deep, attach=attach, former=spelling)
                 forget_secret_outputs(project, built.build.source, check.samples)
                 check = project.secrets.cut_from(check)
+                if names_a_secret(project, built.build.source, check):  # all but its names has been cut
+                    raise WorkerError(Trouble("failed", "the key of an output holds a secret"), worker)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
                 tainted = check.mutated or bool(check.notes)
             except WorkerError as error:

@@ -205,7 +205,9 @@ class WorkerPool:
             )
         try:
             for worker in workers:
-                if names_a_secret(project, worker.built.build.source, description := worker.receive(WorkerCalls.load)):
+                description = worker.receive(WorkerCalls.load)
+                names = description.profiles, [variant.name for variant in description.variants]
+                if names_a_secret(project, worker.built.build.source, names):
                     reason = "a case or a variant's name holds a secret; read its variable in set-up instead"
                     raise WorkerError(Trouble("failed", reason), worker)
                 self.descriptions.setdefault(worker.built.build.id, description)

@@ -1,6 +1,5 @@
 """Takes secrets out of what a worker answers, and out of the files that it leaves."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from watchd.builds.frozen import files_of
 from watchd.config.project import Project
 from watchd.files import put_blob
 from watchd.records.builds import Artefact, Source
-from watchd.records.evidence import Description, Sample
+from watchd.records.evidence import Sample
 
 
 def forget_secret_outputs(project: Project, source: Source, samples: Iterable[Sample]) -> None:
@@ -38,10 +37,10 @@ def keep_artefacts(project: Project, source: Source, made: Iterable[Artefact]) -
     return [kept for _, kept in pairs if kept], notes
 
 
-def names_a_secret(project: Project, source: Source, description: Description) -> bool:
-    """Cells are known by their names, so nothing can be cut from those. What the code spells out is no secret."""
-    names = json.dumps([description.profiles, [variant.name for variant in description.variants]])
-    found = {value for value in project.secrets.certain.spelled if value in names}
+def names_a_secret(project: Project, source: Source, names: object) -> bool:
+    """Cells and outputs are known by their names, so none can be cut. What the code spells out is no secret."""
+    text = repr(names)
+    found = {value for value in project.secrets.certain.spelled if value in text}
     for file in files_of(project.blobs, source) if found else ():
         if file.digest and file.path.endswith(".py"):
             code = (project.blobs / file.digest).read_text(errors="replace")
