@@ -1,8 +1,10 @@
 """Messages reach a webhook that is slow, down or strict."""
 
 import base64
+import gc
 import os
 import socket
+import ssl
 import threading
 from dataclasses import replace
 from datetime import timedelta
@@ -259,3 +261,21 @@ def test_a_closed_pipe_changes_no_status_report_or_alert(outbox, project, receiv
     os.close(writing)
     assert "ZeroDivisionError" in (project.root / "out.xml").read_text()
     assert len(receiver.requests) == 1
+
+
+def test_a_sent_message_leaves_no_certificates_in_memory(outbox, receiver):
+    """A daemon makes too few objects for Python to collect them by itself, and would grow by a megabyte a message."""
+
+    def contexts():
+        return sum(type(one) is ssl.SSLContext for one in gc.get_objects())
+
+    for _ in range(5):
+        outbox.add()
+    gc.collect()
+    before = contexts()
+    gc.disable()
+    try:
+        outbox.send()
+        assert len(receiver.requests) == 5 and contexts() <= before
+    finally:
+        gc.enable()

@@ -1,6 +1,7 @@
 """Sends stored messages: in order for each webhook, with back-off, and never holding up a measurement."""
 
 import base64
+import gc
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -151,6 +152,8 @@ async def send(project: Project, endpoint: Endpoint, delivery: Delivery) -> Deli
         error = f"no answer in {ATTEMPT_SECONDS} s"
     except Exception as failure:  # proxies' libraries have errors of their own
         error = project.secrets.redact(f"{type(failure).__name__}: {failure}".removesuffix(": "))[:200]
+    finally:
+        gc.collect()  # a closed client is a cycle that holds a megabyte of certificates, which Python does not count
     pause = timedelta(seconds=min(LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(delivery.attempts - 1, 20)))
     return replace(delivery, error=error, hold=hold, due=hold or now() + pause)
 

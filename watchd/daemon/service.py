@@ -1,5 +1,6 @@
 """The daemon: fires schedules, runs the queue in a child process, and delivers. Nothing listens."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -51,6 +52,7 @@ def serve(project: Project) -> None:
     daemon = Daemon(project)
     with daemon.locks:
         daemon.hold_lock()
+        gc.freeze()  # so that the collection after each message takes no time from a run that is measuring
         anyio.run(daemon.run)
 
 
