@@ -11,6 +11,14 @@ from watchd.worker.timing.work import Trial
 HEAD = "import time\nfrom watchd import Study\n"
 
 
+def shortest_run(project, budget):
+    """Noise that looks like a slowdown earns rounds past the budget, so the golden is made far slower."""
+    for pause in (0.005, 0):
+        project.write("k.py", f"import time\ndef call():\n    time.sleep({pause})\n    return 1\n")
+        run = project.trigger("--budget", budget, expect=0)
+    return run
+
+
 def figures(cell):
     return {figure["name"]: figure for figure in cell["figures"]}
 
@@ -167,7 +175,7 @@ def test_sides_that_do_not_fit_together_take_turns_as_processes(project, tmp_pat
     project.write(
         "studies/large.py",
         f"""
-        import fcntl
+        import fcntl, k
         from watchd import Study
 
         study, memory = Study(threshold=0.5), open({str(tmp_path / "memory")!r}, "w")
@@ -179,11 +187,10 @@ def test_sides_that_do_not_fit_together_take_turns_as_processes(project, tmp_pat
             except BlockingIOError:
                 raise MemoryError from None
 
-        study.variant(lambda: 1, name="call")
+        study.variant(k.call)
         """,
     )
-    project.trigger("--budget", 0.1, expect=0)
-    run = project.trigger("--budget", 0.1, expect=0)
+    run = shortest_run(project, 0.1)
     assert "take turns as whole processes" in run.err
     assert run.cell("call")["latency"]["rounds"] == 2
 
@@ -223,9 +230,8 @@ def test_calibrate_reports_noise_and_the_smallest_change(project):
 
 @pytest.mark.parametrize("option", ["env={'A': '1'}", "compile_cache=False", "apart=True"])
 def test_options_that_restart_or_separate_workers_still_give_rounds(project, option):
-    project.write("studies/one.py", HEAD + f"study = Study({option})\nstudy.variant(lambda: 1, name='call')\n")
-    project.trigger("--budget", 0.01, expect=0)
-    latency = project.trigger("--budget", 0.01, expect=0).cell("call")["latency"]
+    project.write("studies/one.py", HEAD + f"import k\nstudy = Study({option})\nstudy.variant(k.call)\n")
+    latency = shortest_run(project, 0.01).cell("call")["latency"]
     assert (latency["rounds"], latency["golden_seconds"] > 0) == (2, True)
 
 

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from tests.support import Workspace, constant_study, run_here, sql
+from tests.support import Workspace, run_here, sql
 from watchd import Study
 from watchd.report import sheets
 from watchd.worker import artefacts
@@ -137,11 +137,12 @@ def test_one_that_crashes_or_spoils_the_inputs_harms_no_cell(made):
 def test_it_is_made_once_a_run_by_the_candidate_and_pruned_with_its_run(project, tmp_path):
     calls = tmp_path / "calls"
     artefact = f"@study.artefact\ndef note():\n    open({str(calls)!r}, 'a').write(k.TEXT)\n    return k.TEXT\n"
-    project.write("studies/one.py", constant_study(1, before="import k").replace("timed=False", "") + artefact)
+    study = "import k\nfrom watchd import Study\nstudy = Study()\nstudy.variant(k.v0)\n"
+    project.write("studies/one.py", study + artefact)
     project.write("watchd.toml", "[retention]\nruns = 1")
     runs = []
-    for text in "ab":
-        project.write("k.py", f"TEXT = {text!r}")
+    for text, pause in (("a", 0.005), ("b", 0)):  # far faster, so that noise earns no round past the budget
+        project.write("k.py", f"import time\nTEXT = {text!r}\ndef v0():\n    time.sleep({pause})\n    return 1\n")
         runs.append(results_of(project, budget=0.01)["v0"])
     assert calls.read_text() == "ab" and runs[1].latency.rounds == 2
     assert [stored(project, result) for result in runs] == [{"note.txt": [b"a"]}, {"note.txt": [b"b"]}]
