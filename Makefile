@@ -14,7 +14,7 @@ test: lint .venv/transformers
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-quick: .venv/tools
-	$(BIN)/pytest -m quick --ignore tests/kernels --ignore tests/studies
+	$(BIN)/pytest -n 2 -m quick --ignore tests/kernels --ignore tests/studies
 
 lint: .venv/tools
 	$(BIN)/ruff check .
