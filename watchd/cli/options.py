@@ -53,7 +53,8 @@ Cases = Annotated[list[str] | None, option("--case KEY=VALUE", "Only these cases
 Variants = Annotated[list[str] | None, option("--variant NAME", "Only these variants; may be repeated.")]
 ProfileOption = Annotated[Profile, option("--profile", "Which grid of cases.")]
 Budget = Annotated[
-    float | None, option("--budget SECONDS", "Most seconds of rounds for each study.", callback=_positive)
+    float | None,
+    option("--budget SECONDS", "Seconds of rounds for each study; a large slowdown gets more.", callback=_positive),
 ]
 Threshold = Annotated[
     float | None,

@@ -40,7 +40,7 @@ class Description:
     summaries: bool
     resident: int  # bytes that the loaded study holds on a GPU
     artefacts: bool = False
-    budgets: dict[str, float] = field(default_factory=dict)  # most seconds of rounds, by profile
+    budgets: dict[str, float] = field(default_factory=dict)  # seconds of rounds, by profile
     compilers: int = 1
     on_demand: bool = False
 
