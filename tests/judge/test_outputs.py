@@ -3,24 +3,15 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
-import msgspec
 import pytest
 
-from tests.support import REPO, Workspace, needs, opened, run_here, sql
+from tests.support import REPO, Workspace, needs, opened, outputs, run_here, sql
 from watchd import Study
-from watchd.goldens.moves import promote
-from watchd.judge.findings.symptoms import exit_status
-from watchd.judge.outputs.inputs import folded, naming_inputs
-from watchd.judge.outputs.verdicts import compare
-from watchd.records.builds import Capture, Input, Output, Selection
-from watchd.report.documents import markdown
-from watchd.report.headline import findings_in, headline
+from watchd.report.headline import headline
 from watchd.worker.placement import Bound, Placement
 from watchd.worker.timing.work import Trial
 from watchd.worker.trials import Trials
-from watchd.worker.values.outputs import capture
 
 HEAD = "import itertools, os, pathlib, random\nimport numpy as np\nfrom watchd import Study\n"
 TRAPS = """
@@ -59,11 +50,6 @@ study = Study(timed=False)
 study.setup(lambda: np.random.default_rng().random())
 study.variant(lambda x: x, name="unseeded")
 """
-
-
-def outputs(report):
-    assert {result.status for result in report.results} == {"ok"}, [result.reason for result in report.results]
-    return {result.cell.variant: result.outputs for result in report.results}
 
 
 @pytest.fixture(scope="module")
@@ -289,110 +275,3 @@ def test_a_misspelt_threshold_fails_its_cell(project):
     project.write("studies/s.py", HEAD + study + variants)
     right, typo = run_here(project).results
     assert (right.status, typo.status) == ("ok", "failed") and "'peak_mem'" in typo.reason
-
-
-def test_differences_keep_their_order_and_name_keys_and_inputs(project):
-    project.write(
-        "studies/s.py",
-        HEAD
-        + "import kernel\nstudy = Study(timed=False)\nstudy.setup(kernel.inputs)\n"
-        + "study.variant(lambda x, weights, flag: kernel.OUT, name='v')\n"
-        + "study.variant(lambda x, weights, flag: weights['w3'].fill(7), name='writes')",
-    )
-    kernel = """
-        import numpy as np
-        NEW = {}
-        def inputs():
-            return np.ones(3 + NEW, "f4"), {{f"w{{n}}": np.full(2, NEW * (n == 5)) for n in range(20)}}, NEW or None
-        OUT = {{f"layer{{n}}": 1.0 + NEW * n * (n > 1) for n in range(30)}}
-        OUT |= {{"kv": [np.ones(2), np.ones(2)], "layer20": np.nan}} if NEW else {{"scale": 1}}
-    """
-    project.write("kernel.py", kernel.format(0))
-    assert "it changed its inputs (weights.w3)" in outputs(run_here(project))["writes"].reason
-    project.write("kernel.py", kernel.format(1))
-    report = run_here(project)
-    found = outputs(report)["v"]
-    structure, *arrays = found.differences
-    assert (structure.added, structure.removed) == (("kv",), ("scale",))
-    assert [one.output for one in arrays] == [f"layer{n}" for n in range(2, 11)]
-    assert (found.count, found.max_abs, found.relative, found.nonfinite) == (28, 29.0, 29.0, 1)
-    named = "x was float32[3] and is float32[4], weights.w5 has other values, flag was None and is int64"
-    assert found.reason.endswith(named)
-    assert all(words in markdown(report) for words in ("added kv; removed scale; output layer2:", "27 more outputs"))
-    assert any("and 20 more outputs" in page.read_text() for page in opened(project).site.rglob("*.html"))
-    assert [one.name for one in report.results[0].capture.given] == ["x", "weights", "flag"]
-
-
-def test_the_order_of_keys_is_no_part_of_a_digest(tmp_path):
-    one, other = ({"b": 1.0, "a": {1: 2, "1": 3}}, {"a": {"1": 3, 1: 2}, "b": 1.0})
-    one, other = (msgspec.convert(capture(value, tmp_path), Output, from_attributes=True) for value in (one, other))
-    assert [array.name for array in one.arrays] == ["b", "a.1", "a.1"]
-    assert one == other and not compare(one, other, lambda *_: None)
-    # As stored goldens have it.
-    assert one.digest == "cb3afa315aba3ddf2c718e80b5766351967057c7f72ddfaecf9c30d99b553b6a"
-
-
-def test_inputs_that_the_environment_changed_are_named_from_the_stored_golden():
-    def given(mark):
-        leaves = [Input(f"0.w{n}", f"model.w{n}", "float32[2]", mark * (n == 3)) for n in range(20)]
-        return Capture("", mark, {}, None, (*leaves, Input("1", "x", "float32[2]", "")))
-
-    stored, ours = folded(given("a")), given("b")
-    assert naming_inputs("they differ", stored, ours, ours) == "they differ: model has other values"
-    nameless = replace(stored, given=())
-    assert naming_inputs("they differ", nameless, given("a"), ours) == "they differ: model.w3 has other values"
-    assert naming_inputs("they differ", nameless, None, ours) == "they differ"
-
-
-DEGENERATE = """
-study = Study(timed=False)
-study.reference(lambda: {"out": np.full(4, 1e-6), "bias": np.zeros(2)}, name="right")
-study.variant(lambda: {"bias": -np.zeros(2), "out": np.arange(4) * 1e-6}, name="near", atol=1e-3)
-study.variant(lambda: {"out": np.zeros(4), "bias": np.zeros(2)}, name="zeros", atol=1e-3)
-study.variant(lambda: {"out": np.zeros(4)}, name="zeros_checked", check=lambda out, right: True)
-for name, value in dict(
-    unrelated={"out": np.zeros(4)}, some=[1.0, np.nan], masked=np.array([0, -np.inf]), empty=np.ones(0),
-    scalars=[np.nan] * 3, long=[np.nan] * 30, infinite=np.array([np.inf, np.nan], "f2"),
-    one_of_two=(np.ones(2), np.nan),
-).items():
-    study.variant((lambda value: lambda: value)(value), name=name, check=False)
-"""
-
-
-def test_nans_and_idle_zeros_are_no_golden_until_they_are_promoted(project):
-    project.write("studies/s.py", HEAD + DEGENERATE)
-    project.write(
-        "studies/t.py",
-        HEAD + "study = Study(timed=False)\nstudy.reference(lambda: np.nan, name='lost')\n"
-        "study.variant(lambda: np.nan, name='alike')",
-    )
-    report = run_here(project)
-    refused = {one.cell.variant: one.reason for one in report.results if one.cell.id not in report.accepted}
-    assert set(refused) == {"zeros", "zeros_checked", "scalars", "long", "infinite", "one_of_two", "lost", "alike"}
-    assert refused["zeros"].startswith("output out is all zeros") and "output 1 is all NaN" in refused["one_of_two"]
-    assert exit_status(report) == 3 and len(findings_in(report)) == len(refused)
-    assert not promote(opened(project), Selection(), None, "test", "intended").refused
-    report = run_here(project)
-    assert exit_status(report) == 0 and {one.verdict for one in outputs(report).values()} == {"exact"}
-
-
-def test_the_ratchet_keeps_no_gain_of_an_output_that_is_all_nan(project):
-    project.write("watchd.toml", "[measure]\nratchet = true")
-    project.write("studies/s.py", "import kernel, watchd\nstudy = watchd.Study()\nstudy.variant(kernel.total)")
-    project.write("kernel.py", "def total(): return sum(range(5000)) * float('nan')")
-    run_here(project, budget=0.1)
-    promote(opened(project), Selection(), None, "test", "intended")
-    project.write("kernel.py", "def total(): return float('nan')")
-    (result,) = run_here(project, threshold=0.3, budget=120).results
-    assert (result.status, result.latency.verdict, result.outputs.verdict) == ("ok", "faster", "exact")
-    assert sql(project, "SELECT action FROM goldens") == [("promote",)]
-
-
-def test_an_output_that_fails_its_own_check_has_its_nans_counted(project):
-    project.write(
-        "studies/a.py",
-        "import numpy as np\nfrom watchd import Study\nstudy = Study(timed=False)\n"
-        "study.variant(lambda: np.array([1.0, np.nan, np.inf]), name='v', check=lambda output: False)",
-    )
-    outputs = run_here(project).results[0].outputs
-    assert (outputs.verdict, outputs.nonfinite) == ("wrong", 2)

@@ -219,3 +219,8 @@ def gated_study(workspace, name):
     )
     workspace.write(f"studies/{name}.py", constant_study(1, before=waiting))
     return gate
+
+
+def outputs(report):
+    assert {result.status for result in report.results} == {"ok"}, [result.reason for result in report.results]
+    return {result.cell.variant: result.outputs for result in report.results}
