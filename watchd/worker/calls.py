@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from watchd.worker.faults import BUILD, Refusal
+from watchd.worker.faults import Refusal, build_root
 
 
 def parameters_of(call: Any) -> list[inspect.Parameter] | None:
@@ -85,5 +85,5 @@ def _finish(generator: Iterator[Any]) -> None:
 
 def _place(call: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(call), "__code__", None)
-    where = f"{code.co_filename.removeprefix(BUILD)}:{code.co_firstlineno}: " if code else ""
+    where = f"{code.co_filename.removeprefix(build_root())}:{code.co_firstlineno}: " if code else ""
     return f"{where}{getattr(call, '__name__', 'the function')}()"

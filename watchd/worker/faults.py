@@ -7,12 +7,11 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
+from functools import cache
 
 from watchd.text.redaction import clipped, redacted
 
 EXTRAS = {"jaxlib": "jax", **{name: name for name in ("torch", "triton", "jax", "mlx", "transformers")}}
-# Workers start in their build, and a study may change directory later.
-BUILD = os.getcwd() + os.sep  # noqa: PTH109
 # JAX, Triton, CUDA's libraries and other programs have no exception type for it. These are their own words.
 NO_MEMORY = r"(?i)out ?of ?memory|RESOURCE_EXHAUSTED|MemoryError"
 # Each is given the name of a module that did not import, and may know why.
@@ -25,6 +24,12 @@ class Refusal(Exception):
 
 class CommandOutOfMemory(Refusal, MemoryError):
     pass
+
+
+@cache
+def build_root() -> str:
+    """Where the worker was when it began to load: a study may change directory later."""
+    return os.getcwd() + os.sep  # noqa: PTH109
 
 
 def lacked_memory(error: BaseException | None) -> bool:
@@ -57,11 +62,11 @@ def explain(error: BaseException) -> str:
     for frame, number in traceback.walk_tb(error.__traceback__):
         # A fresh copy of a build keeps the first one's paths in its bytecode.
         name = frame.f_globals.get("__file__") or frame.f_code.co_filename
-        if name.startswith(BUILD):
-            place = f"{name.removeprefix(BUILD)}:{number}: "
+        if name.startswith(build_root()):
+            place = f"{name.removeprefix(build_root())}:{number}: "
     if isinstance(error, SyntaxError) and error.filename:
-        place, message = f"{error.filename.removeprefix(BUILD)}:{error.lineno}: ", error.msg
-    lines = redacted(message).replace(BUILD, "").splitlines() or [""]
+        place, message = f"{error.filename.removeprefix(build_root())}:{error.lineno}: ", error.msg
+    lines = redacted(message).replace(build_root(), "").splitlines() or [""]
     # A compiler quotes the source first and names the cause last.
     cause = lines[-1] if "Compilation" in type(error).__name__ else lines[0]
     line = f"{place}{type(error).__name__}: {clipped(cause, 400)}".removesuffix(": ")

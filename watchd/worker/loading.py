@@ -18,7 +18,7 @@ from typing import Any, Literal
 from watchd.study import FIGURES, Metric, Skip, Study, Variant
 from watchd.study_commands import Command, Field
 from watchd.worker.calls import for_case
-from watchd.worker.faults import BUILD, EXTRAS, Refusal, not_installed
+from watchd.worker.faults import EXTRAS, Refusal, build_root, not_installed
 from watchd.worker.records import FigureSpec, Rules
 from watchd.worker.values.build_paths import unplaced
 
@@ -61,7 +61,7 @@ def _literal_env(path: Path) -> dict[str, str]:
 def study_digest() -> str:
     """Covers the helpers that the study has imported, since they can shape its inputs."""
     files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-    ours = sorted(file for file in files if isinstance(file, str) and file.startswith(f"{BUILD}studies/"))
+    ours = sorted(file for file in files if isinstance(file, str) and file.startswith(f"{build_root()}studies/"))
     return hashlib.sha256(b"\0".join(Path(file).read_bytes() for file in ours)).hexdigest()
 
 

@@ -14,6 +14,7 @@ from watchd.study import Study
 from watchd.study_commands import Command
 from watchd.worker import adapters
 from watchd.worker.calls import by_name, enter
+from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
 from watchd.worker.loading import load_study, unmet
 from watchd.worker.placement import SEED, Bound, Placement
@@ -38,7 +39,7 @@ class Session:
     ) -> Description:
         # Each process gets a heap of its own shape, so that a lucky layout is noise and not a bias of the build.
         self.spacers = memory.displace(random.Random(layout))
-        self.blobs, path = Path(blobs), Path.cwd() / "studies" / f"{study}.py"
+        self.blobs, path = Path(blobs), Path(build_root(), "studies", f"{study}.py")
         self.imports = BuildFirst(Path.cwd(), paths, checkout, data)
         self.imports.install()
         random.seed(SEED)

@@ -11,7 +11,7 @@ from typing import Any
 
 from watchd.study_commands import SECONDS, Command, Field, File, refuse_non_list
 from watchd.worker.calls import for_case
-from watchd.worker.faults import BUILD, Refusal
+from watchd.worker.faults import Refusal, build_root
 from watchd.worker.values.build_paths import unplaced
 
 # Other braces, as in a JSON argument, are left alone.
@@ -76,7 +76,7 @@ def timing_of_command(command: Command, argv: list[str]) -> dict[str, Any]:
 
 
 def _inside_build(text: str) -> str:
-    return str(unplaced(text.replace(BUILD, "").replace(BUILD[:-1], ".")))
+    return str(unplaced(text.replace(build_root(), "").replace(build_root()[:-1], ".")))
 
 
 def _described(field: Field) -> str:

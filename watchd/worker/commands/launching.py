@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from watchd.text.redaction import clipped, redacted
 from watchd.worker.commands.json_among_logs import decode
-from watchd.worker.faults import BUILD, NO_MEMORY, CommandOutOfMemory, Refusal
+from watchd.worker.faults import NO_MEMORY, CommandOutOfMemory, Refusal, build_root
 from watchd.worker.timing import memory
 
 MOST_PRINTED = 64 << 20
@@ -96,11 +96,13 @@ def _program(name: str, cwd: Path, env: Mapping[str, str]) -> str:
         raise Refusal(f"could not start: {name!r} is not on PATH{hint}")
     if not (cwd / name).is_file():
         raise Refusal(
-            f"could not start: there is no {name.removeprefix(BUILD)}; a build leaves out what git ignores, "
+            f"could not start: there is no {name.removeprefix(build_root())}; a build leaves out what git ignores, "
             "so make it with [build] commands"
         )
     if not os.access(cwd / name, os.X_OK):
-        raise Refusal(f"could not start: {name.removeprefix(BUILD)} is not executable; put its interpreter first")
+        raise Refusal(
+            f"could not start: {name.removeprefix(build_root())} is not executable; put its interpreter first"
+        )
     return str(cwd / name)
 
 
@@ -114,4 +116,4 @@ def _ending(code: int) -> str:
 def _last_words(printed: bytes) -> str:
     lines = [line.strip() for line in redacted(decode(printed[-32768:]))[-8192:].splitlines() if line.strip()]
     cause = next((line for line in reversed(lines[-20:]) if "error" in line.lower()), lines[-1] if lines else "")
-    return clipped(cause.replace(BUILD, ""), 300)
+    return clipped(cause.replace(build_root(), ""), 300)

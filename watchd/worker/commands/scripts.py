@@ -15,7 +15,7 @@ from watchd.text.redaction import clipped, redacted
 from watchd.worker.commands.command_lines import filled, timing_of_command
 from watchd.worker.commands.launching import launch
 from watchd.worker.commands.results import CommandResult
-from watchd.worker.faults import BUILD, Refusal
+from watchd.worker.faults import Refusal, build_root
 from watchd.worker.timing.clocks import evict
 from watchd.worker.timing.work import Clock, Trial, Work
 
@@ -23,7 +23,7 @@ from watchd.worker.timing.work import Clock, Trial, Work
 class Script:
     def __init__(self, command: Command, case: Mapping[str, Any], timed: bool) -> None:
         self.command, self.timed = filled(command, case), timed
-        self.argv, self.cwd = cast(list[str], self.command.argv), Path(BUILD, self.command.cwd)
+        self.argv, self.cwd = cast(list[str], self.command.argv), Path(build_root(), self.command.cwd)
         self.timing = timing_of_command(self.command, self.argv)
         self.last: Trial | None = None
         self.seen: dict[str, list[float]] = {}  # each run's metrics and peak memory
@@ -49,7 +49,7 @@ class Script:
         try:
             self.last = self._run(echo)
         except Refusal as refusal:
-            line = shlex.join(redacted(part).replace(BUILD, "") for part in self.argv)
+            line = shlex.join(redacted(part).replace(build_root(), "") for part in self.argv)
             raise Refusal(f"`{line if len(line) <= 120 else clipped(line, 119) + '…'}` {refusal}") from None
         return self.last
 
@@ -81,7 +81,7 @@ class Script:
             if name is None or name == "-":
                 continue
             path = self.cwd / name
-            if not path.resolve().is_relative_to(Path(BUILD).resolve()):
+            if not path.resolve().is_relative_to(Path(build_root()).resolve()):
                 raise Refusal(
                     f"is to write {name}, which lies outside the build; watchd deletes the file before each run, "
                     "so give it a path inside the project, and not in [source] data"
@@ -93,7 +93,7 @@ class Script:
 
     def refuse_checkout(self, checkout: str) -> None:
         """A path into the user's own folder is the same file on both sides, so no change to it could be seen."""
-        build = Path(BUILD).resolve()
+        build = Path(build_root()).resolve()
         own = [value for name, value in self.command.env.items() if value != os.environ.get(name)]
         pieces = (part for word in (*self.argv, *own) for part in re.split("[=:]", word))  # as in --config=PATH
         for part in (*self.argv, self.command.cwd, *pieces):
