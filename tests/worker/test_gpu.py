@@ -225,3 +225,38 @@ def test_garbage_that_holds_an_older_graph_does_not_spoil_a_capture():
         return x + 1
 
     assert graph_clock(Work(lambda: call, False, True, False, False, 0.0))(1).output.tolist() == [2] * 8
+
+
+def test_a_variant_may_draw_on_the_gpu_under_every_clock(project):
+    project.write(
+        "studies/dropout.py",
+        """
+        import torch
+        from watchd import Study
+
+        study = Study(grid={"clock": ["wall", "event", "graph"]}, needs="cuda", clock=lambda clock: clock)
+        study.setup(lambda: torch.ones(4096, device="cuda"))
+        study.variant(lambda x: torch.nn.functional.dropout(x), name="dropout")
+        """,
+    )
+    results = project.trigger("--budget", 1, expect=0).json["results"]
+    assert [result["outputs"]["verdict"] for result in results] == ["new"] * 3
+
+
+def test_work_that_no_framework_knows_of_is_waited_for(project):
+    project.write(
+        "studies/driver.py",
+        """
+        from ctypes import CDLL, byref, c_size_t, c_void_p
+        from watchd import Study
+
+        study, SIZE = Study(needs="cuda"), c_size_t(4 << 30)
+        cuda, context, memory = CDLL("libcuda.so.1"), c_void_p(), c_void_p()
+        assert not (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(byref(context), 0) or cuda.cuCtxSetCurrent(context))
+        assert not cuda.cuMemAlloc_v2(byref(memory), SIZE)
+        study.variant(lambda: cuda.cuMemsetD8Async(memory, 1, SIZE, None), name="queued")
+        study.reference(lambda: cuda.cuMemsetD8Async(memory, 1, SIZE, None) or cuda.cuCtxSynchronize(), name="waited")
+        """,
+    )
+    outcome = project.trigger("--budget", 1, expect=0)
+    assert outcome.cell("queued")["latency"]["seconds"] > outcome.cell("waited")["latency"]["seconds"] / 2

@@ -21,6 +21,7 @@ from watchd.goldens.file_format import read_goldens, read_locks
 from watchd.goldens.moves import move
 from watchd.host.context import RunContext, borrowed_context
 from watchd.host.control import Control, new_id, user
+from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.inputs import folded
 from watchd.judge.selection import resolved
 from watchd.records.builds import Cell, Golden, Selection, Source, grouped
@@ -178,8 +179,8 @@ def _rebuild(
             continue
         here = replace(taken, build=opened.build, machine=machine, capture=folded(check.capture))
         if any(
-            one.capture.inputs == golden.capture.inputs
-            and (one.capture.output == golden.capture.output or not check.rules.deterministic)
+            one.capture.inputs == filled_in(golden.capture, one).inputs
+            and (one.capture.output == filled_in(golden.capture, one).output or not check.rules.deterministic)
             for one in (check, early.checks.get(golden.cell.id, check))
         ):
             found.append(Imported(here, "reproduced"))

@@ -15,6 +15,7 @@ from watchd.config.project import Project
 from watchd.host.context import RunContext
 from watchd.host.gpu import Gpu
 from watchd.host.interpreters import OWN_VARIABLES
+from watchd.host.plain_paths import plainly
 from watchd.records.builds import Machine, Source
 from watchd.text.redaction import redacted
 
@@ -89,7 +90,8 @@ def build_variables(context: RunContext, source: Source, python: Path, caches: P
     # `python` in a build command is the one that the workers run; git there must not find the user's checkout.
     variables["PATH"] = os.pathsep.join((str(python.parent), variables.get("PATH", os.defpath)))
     variables["GIT_CEILING_DIRECTORIES"] = variables["WATCHD_BUILDS_UNDER"] = str(project.cache)
-    variables |= {name: str(caches / folder) for name, folder in _CACHES.items()}
+    variables |= {name: str(plainly(caches / folder, project.cache)) for name, folder in _CACHES.items()}
+    variables["WATCHD_CACHE"] = str(caches / _CACHES["WATCHD_CACHE"])  # as it is, since outputs may name it
     if "JAX_COMPILATION_CACHE_DIR" in variables:
         variables["JAX_COMPILATION_CACHE_DIR"] = str(caches / "jax")
     if gpu:

@@ -7,6 +7,7 @@ from watchd.judge.causes import drift_since, listed, package_changes
 from watchd.judge.latency import verdicts as latency
 from watchd.judge.latency.series import series_of
 from watchd.judge.outputs import verdicts as outputs
+from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.differences import Read
 from watchd.judge.outputs.inputs import folded, naming_inputs
 from watchd.records.builds import Build, Capture, Cell, Golden, Machine, Source
@@ -30,7 +31,9 @@ class Evidence:
 
     @property
     def stored(self) -> Capture | None:
-        return self.golden.capture if self.golden else self.today
+        if self.golden is None:
+            return self.today
+        return filled_in(self.golden.capture, self.rerun) if isinstance(self.rerun, Check) else self.golden.capture
 
     @property
     def today(self) -> Capture | None:
@@ -74,6 +77,10 @@ def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, 
     # Before an output becomes golden: NaNs that repeat would be guarded as faithfully as numbers.
     if verdict and verdict.verdict in ("new", "changed") and (lost := outputs.nonfinite_in(check.capture.output, read)):
         notes.append(f"the output is NaN or infinite in {lost:,} of its elements")
+    if seen.golden and seen.stored != seen.golden.capture:
+        notes.append(
+            "the watchd that recorded its golden was blind to some values; those are from the golden build today"
+        )
     if check.capture.output is None and check.capture.timing.get("mutates"):
         notes.append("it returns None, so what it writes is not checked; return what it wrote")
     unverified = isinstance(seen.reference, Trouble) and check.rules.against_reference != "no"

@@ -196,6 +196,7 @@ class Capture:
     timing: dict[str, Scalar]
     output: Output | None
     given: tuple[Input, ...] = field(default=(), compare=False)  # only to name what differs in `inputs`
+    reader: int = field(default=0, compare=False)  # a later one sees parts of values that an earlier one did not
 
 
 @dataclass(frozen=True)

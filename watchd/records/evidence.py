@@ -111,6 +111,8 @@ class Check:
     notes: tuple[str, ...] = ()
     overwritten: tuple[str, ...] = ()  # the inputs that it mutated
     holds_path: bool = False  # its build's own path is among its inputs or outputs
+    side_effect: str | None = None  # what it did to a shared value or a global setting; `mutated` is then set too
+    opened: bool = False  # a framework took some of its inputs apart
 
 
 @dataclass(frozen=True)

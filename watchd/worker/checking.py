@@ -11,8 +11,9 @@ from watchd.study import Variant
 from watchd.worker import adapters
 from watchd.worker.calls import parameters_of
 from watchd.worker.faults import Refusal
+from watchd.worker.isolation import threads
 from watchd.worker.loading import as_list, rules_of, study_digest
-from watchd.worker.placement import Bound, Placement
+from watchd.worker.placement import Bound, Placement, leak_of
 from watchd.worker.records import CallCost, Capture, Check, Input, Sample
 from watchd.worker.timing import memory, warmup
 from watchd.worker.timing.interpreter import interpreted_launches
@@ -25,6 +26,8 @@ from watchd.worker.values.outputs import arrays_in, flatten, own_order
 PLACEABLE_BYTES = 1 << 16
 # A quicker command is run twice, since its first run may have found cold caches and would mislead the plan.
 QUICK_COMMAND = 0.5
+# Counts up whenever the check comes to see what it could not see before.
+READER = 1
 
 
 def check_cell(
@@ -34,16 +37,23 @@ def check_cell(
     rules = rules_of(placement.study, variant, placement.case)
     placed = state_of(placement.inputs)
     given = _given(placement.inputs, placed, variant)
+    shared = placement.shared_with(variant)
+    untouched = state_of(shared)
     start = perf_counter()
     bound = Bound(placement, variant, cleanup)
     setup = placement.seconds + perf_counter() - start
+    spoilt = []
+    if variant.prepare:  # it may add to a shared value, as to a cache of what it has made
+        known = {*untouched.leaves, *(".".join(map(str, path)) for path in untouched.held)}
+        spoilt, untouched = [path for path in changed(shared, untouched) if path in known], state_of(shared)
     if variant.prepare and changed(placement.inputs, placed):  # the case's variants share them in a round
         raise Refusal("its prepare changed set-up's inputs; copy them first")
     before = placed if bound.arguments is placement.inputs else state_of(bound.arguments)
     sample = partial(bound.sample, inputs=placed.digest, blobs=blobs)
 
     memory.poison(garbage)
-    output, _ = bound.first_call()
+    output, _ = bound.first_call(record=True)
+    spoilt = spoilt or changed(shared, untouched)
     mutated = changed(bound.arguments, before)  # a second call may undo it
     samples, device = [sample(output)], bound.on_device(output)
     makers = [(adapter.size(leaf), adapter.garbage_like(leaf)) for adapter, leaf in arrays_in(output)]
@@ -61,21 +71,26 @@ def check_cell(
         clock = bound.clock()
         seconds, cost, warm_calls = warmup.probe(clock)
         if cost < warmup.PROBE_SECONDS:
-            samples.append(sample(clock(1).output))
+            samples.append(sample(bound.checkable(clock(1).output)))
         placeable = device or sum(adapter.size(leaf) for adapter, leaf in arrays_in(bound.arguments)) >= PLACEABLE_BYTES
         call_cost = CallCost(seconds=seconds, cost=cost, warm_calls=warm_calls, setup=setup, placeable=placeable)
     if deep and device and adapters.uses_cuda():
         from watchd.worker.timing.cuda import count_launches
 
-        launches = count_launches(bound.work)
+        with bound.isolated():
+            launches = count_launches(bound.work)
+    threads.outlast(variant.name)
     overwritten = [*map(_namer(variant.call), mutated or changed(bound.arguments, before))]
     if not overwritten and before is not placed:
         overwritten = [*map(_namer(variant.prepare or variant.call), changed(placement.inputs, placed))]
+    side_effect = _side_effect(spoilt or changed(shared, untouched), bound.leaked)
     return bound, Check(
         capture=_capture(bound, placed, samples[0], given),
         rules=rules,
         samples=tuple(samples),
-        mutated=bool(overwritten),
+        mutated=bool(overwritten or side_effect),
+        side_effect=side_effect,
+        opened=placed.opened,
         overwritten=tuple(name for name in overwritten if name),
         call_cost=call_cost,
         figures=finite(figures | ({"launches": launches} if launches else {})),
@@ -112,13 +127,23 @@ def check_command(
         samples=tuple(samples),
         call_cost=call_cost if deep and timed else None,
         figures=figures,
+        opened=placed.opened,
         device="cuda" in (*as_list(placement.study.needs), *as_list(variant.needs)),
         holds_path=Spelling.used,
     )
 
 
+def _side_effect(shared: list[str], leaked: list[str]) -> str | None:
+    if shared:
+        which = f" ({shared[0]})" if shared[0] else ""
+        return f"it changed a shared value{which}; if it should, return that from set-up and declare mutates=True"
+    return leak_of(leaked) if leaked else None
+
+
 def _capture(bound: Bound, inputs: State, first: Sample, given: tuple[Input, ...]) -> Capture:
-    return Capture(study=study_digest(), inputs=inputs.digest, timing=bound.timing, output=first.output, given=given)
+    return Capture(
+        study=study_digest(), inputs=inputs.digest, timing=bound.timing, output=first.output, given=given, reader=READER
+    )
 
 
 def _given(inputs: tuple[Any, ...], state: State, variant: Variant) -> tuple[Input, ...]:

@@ -6,49 +6,81 @@ import copy
 import inspect
 import itertools
 import random
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from watchd.study import Skip, Study, Variant
 from watchd.study_commands import Command
 from watchd.text.redaction import clipped, redacted
 from watchd.worker import adapters
-from watchd.worker.calls import as_arguments, asked_by, bind, by_name, enter, refuse_clash
+from watchd.worker.calls import as_arguments, asked_by, bind, by_name, enter, parameters_of, refuse_clash
 from watchd.worker.faults import Refusal
+from watchd.worker.isolation import compiling, generators, settings, threads
 from watchd.worker.loading import timing_of, unmet
-from watchd.worker.records import Sample
+from watchd.worker.records import Output, Sample
 from watchd.worker.timing import memory
 from watchd.worker.timing.clocks import wall_clock
-from watchd.worker.timing.waiting import complete, compute, is_eager
-from watchd.worker.timing.work import Clock, Work
+from watchd.worker.timing.in_place import Holder, Survey, finishing
+from watchd.worker.timing.waiting import complete, compute, has_stages, is_eager
+from watchd.worker.timing.work import Clock, Trial, Work
 from watchd.worker.values.inputs import copier
 from watchd.worker.values.outputs import arrays_in, capture
+from watchd.worker.values.streams import Stream, joined
 
 if TYPE_CHECKING:
     from watchd.worker.commands.scripts import Script
 
 SEED = 0
 
+# By case and variant, since a survey at every placement would cost too much.
+_holders: WeakKeyDictionary[Study, dict[str, list[Holder]]] = WeakKeyDictionary()
+
 
 class Placement:
     def __init__(self, study: Study, case: dict[str, Any], shared: Mapping[str, Any], layout: int) -> None:
         self.study, self.case = study, case
         self.offered = {"case": dict(case), **shared, **case}
+        self.shared = [name for name in shared if name not in case]
         self.cleanup = ExitStack()
         self.spacers = memory.displace(random.Random(layout))
         self.inputs: tuple[Any, ...] = ()
         self.scripts: dict[str, Script] = {}  # by variant
         start = perf_counter()
+        compiling.renew_limits()
         if study.make_inputs:
             # Bound first: making a shared value draws from the generators too.
             make = bind(study.make_inputs, (), self.offered)
             adapters.seed(SEED)
             self.inputs = _settled(as_arguments(enter(make(), self.cleanup)))
+        else:
+            adapters.seed(SEED)
         self.seconds = perf_counter() - start
+        # Every variant starts from these.
+        self.settings, self.generators = settings.read(), generators.read()
+        self.in_force: settings.Values | None = None  # known only while nothing but variants' calls has run
+        self.cleanup.callback(self.restore)  # before set-up's own clean-up
+
+    def restore(self) -> None:
+        settings.restore(self.settings)
+        self.in_force = None
+
+    def shared_with(self, variant: Variant) -> dict[str, Any]:
+        """The shared values that it asks for by name. What one sets as it is made is the study's doing, and stays."""
+        names = set()
+        for call in (variant.prepare, variant.call) if self.shared else ():
+            parameters = enumerate(parameters_of(call) or ())  # the first ones take the inputs, whatever their names
+            names |= {p.name for place, p in parameters if place >= len(self.inputs) or p.kind is p.KEYWORD_ONLY}
+        if not (names := names.intersection(self.shared)):
+            return {}
+        self.restore()
+        values = {name: self.offered[name]() for name in sorted(names)}
+        self.settings = settings.read()
+        return values
 
 
 class Bound:
@@ -66,6 +98,16 @@ class Bound:
             raise Refusal('cold="rotate" uses each copy of the inputs again and again, so mutates=True needs cold=True')
         if self.rotates and isinstance(variant.call, Command):
             raise Refusal('cold="rotate" copies arrays, and a command is given none; use cold=True')
+        self.leaked: list[str] = []  # the settings that its calls leave changed
+        self.drawn: generators.States = {}  # where a checked call leaves the generators that it draws from
+        self.holders: list[Holder] = []  # of the lazy work that it does in place
+        self.streams = False
+        self.stream: Stream | None = None  # of the last checked call
+        placement.shared_with(variant)
+        placement.restore()
+        cleanup.callback(placement.restore)
+        compiling.renew_limits()
+        threads.watch()
         if variant.prepare:
             refuse_clash(variant.prepare, len(self.arguments), placement.offered)
             prepare = bind(variant.prepare, self.arguments, placement.offered)
@@ -84,31 +126,96 @@ class Bound:
         else:
             refuse_clash(variant.call, len(self.arguments), placement.offered)
             self.call = bind(variant.call, self.arguments, placement.offered)
+        self.settings = settings.read()  # with what its prepare has set, which holds for this variant alone
+        threads.refuse_errors(variant.name)
         self.make_copy = copier(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
         self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"] is True, self.timing["pace"])
 
     def _fresh(self) -> Callable[[], Any]:
-        if self.make_copy is None or not isinstance(self.call, partial):
-            return self.call
-        return partial(self.call.func, *_settled(self.make_copy()), **self.call.keywords)
+        call = self.call
+        if self.make_copy and isinstance(call, partial):
+            call = partial(call.func, *_settled(self.make_copy()), **call.keywords)
+        return self._finishing(call)
 
-    def first_call(self) -> tuple[Any, float]:
-        call = self._fresh()
-        adapters.synchronizer()()
-        start = perf_counter()
-        returned = call()
-        output = complete(returned)
-        adapters.synchronizer()()
-        seconds = perf_counter() - start
-        self.work = self.work._replace(eager=is_eager(returned, output), staged=inspect.isgenerator(returned))
+    def _finishing(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        return partial(finishing, call, self.holders) if self.holders else call
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Around the variant's calls, outside their timing. Its own settings hold until another variant's turn."""
+        if self.placement.in_force != self.settings:
+            settings.restore(self.settings)
+        self.placement.in_force = None
+        threads.watch()
+        yield
+        now = settings.read()
+        if now != self.settings:
+            self.leaked = self.leaked or settings.changes(self.settings, now)
+            self.settings = now | self.settings  # a framework that the call has imported
+            settings.restore(self.settings)
+        self.placement.in_force = self.settings
+        threads.refuse_errors(self.variant.name)
+        compiling.refuse_eager()
+
+    def first_call(self, record: bool = False) -> tuple[Any, float]:
+        """With `record`, what it streams is kept as well, and that counts in its time."""
+        stream, stages = Stream() if record else None, list[str]()
+        surveyed, cell = _holders.setdefault(self.placement.study, {}), repr((self.placement.case, self.variant.name))
+        self.holders = surveyed.get(cell, [])
+        with self.isolated():
+            call = self._fresh()
+            survey = None if cell in surveyed else Survey(call)
+            generators.rewind(self.placement.generators)
+            adapters.synchronizer()()
+            start = perf_counter()
+            returned = call()
+            output = complete(returned, stages.append, stream.add if stream else None)
+            adapters.synchronizer()()
+            seconds = perf_counter() - start
+            if survey:
+                self.holders = surveyed[cell] = survey.touched()
+                start = perf_counter()
+                compute([holder(call) for holder in self.holders])
+                seconds += perf_counter() - start
+        self.drawn = generators.moved(self.placement.generators)
+        self.stream, self.streams = stream, len(set(stages)) < len(stages)
+        self.work = self.work._replace(eager=is_eager(returned, output), staged=has_stages(returned))
         return output, seconds
 
     def again(self) -> Any:
-        output = complete(self._fresh()())
-        adapters.synchronizer()()
+        """An untimed call, which must give the same output as the first."""
+        self.stream, self.placement.in_force = Stream() if self.streams else None, None
+        with self.isolated():
+            call = self._fresh()
+            generators.rewind(self.placement.generators)
+            output = complete(call(), None, self.stream.add if self.stream else None)
+            adapters.synchronizer()()
         return output
 
+    def checkable(self, timed: Any) -> Any:
+        """A timed call's output; or that of an untimed one, if it streamed or drew other numbers than a first call."""
+        now = generators.read() if self.drawn else {}
+        return self.again() if self.streams or any(now[key] != state for key, state in self.drawn.items()) else timed
+
+    def capture(self, output: Any, blobs: Path | None = None) -> Output | None:
+        """Of what `first_call`, `again` or `checkable` last gave."""
+        return joined(capture(output, blobs), self.stream.output(blobs) if self.stream else None)
+
     def clock(self) -> Clock:
+        with self.isolated():
+            clock = self._clock()
+
+        def trial(calls: int) -> Trial:
+            known = bool(self.leaked)
+            with self.isolated():
+                timed = clock(calls)
+            if self.leaked and not known:  # too late for the check to report it
+                raise Refusal(leak_of(self.leaked))
+            return timed
+
+        return trial
+
+    def _clock(self) -> Clock:
         if self.script:
             return self.script.clock(self.work)
         if self.timing["clock"] == "wall":
@@ -127,7 +234,7 @@ class Bound:
 
         assert callable(self.variant.call)
         copies = _settled(tuple(copies_of(self.arguments)))
-        calls = [bind(self.variant.call, arguments, self.placement.offered) for arguments in copies]
+        calls = [self._finishing(bind(self.variant.call, arguments, self.placement.offered)) for arguments in copies]
         return self.work._replace(fresh=itertools.cycle(calls).__next__, rotation=len(calls))
 
     def on_device(self, output: Any) -> bool:
@@ -135,7 +242,7 @@ class Bound:
         return self.timing["clock"] != "wall" or any(adapter.on_device(leaf) for adapter, leaf in arrays)
 
     def sample(self, output: Any, inputs: str, blobs: Path) -> Sample:
-        return Sample(output=capture(output, blobs), complaint=self.complaint(output), inputs=inputs)
+        return Sample(output=self.capture(output, blobs), complaint=self.complaint(output), inputs=inputs)
 
     def complaint(self, output: Any) -> str | None:
         """What the variant's own check says of an output, if it has one."""
@@ -156,6 +263,8 @@ class Bound:
                 passed = bind(check, arguments, offered)()
             except AssertionError as error:
                 return f"its check failed: {clipped(' '.join(redacted(str(error)).split()), 300)}".removesuffix(": ")
+            finally:
+                self.placement.in_force = None
         return None if passed is None or _truth(passed) else "its check returned False"
 
     def offered(self, output: Any, seconds: float | None, asked: set[str]) -> dict[str, Any]:
@@ -178,6 +287,7 @@ class Bound:
         calls = {name: metric.call for name, metric in self.placement.study.metrics.items()}
         offered = self.offered(output, seconds, asked_by(calls.values()))
         values = {name: by_name(call, offered) for name, call in calls.items()}
+        self.placement.in_force = None
         picked = self.script.figures() if self.script else {}
         return picked | {name: float(value) for name, value in values.items() if value is not None}
 
@@ -196,6 +306,10 @@ class Bound:
             return output
         detached = {id(leaf): leaf.detach().clone() for _, leaf in arrays_in(output) if hasattr(leaf, "detach")}
         return copy.deepcopy(output, detached)
+
+
+def leak_of(changes: list[str]) -> str:
+    return f"it left a global setting changed: {changes[0]}; restore it, or set it in prepare="
 
 
 def _truth(answer: Any) -> bool:

@@ -11,7 +11,7 @@ from watchd.worker.records import Collected, Sample, Side
 from watchd.worker.timing import memory, warmup
 from watchd.worker.timing.waiting import complete
 from watchd.worker.timing.work import Clock
-from watchd.worker.values.outputs import capture, fingerprint
+from watchd.worker.values.outputs import fingerprint
 
 # A longer call is not made once more just to start its clock.
 LONG_CALL = 0.5
@@ -99,7 +99,7 @@ class Trials:
         assert self.bound
         if not self.watch or (len(self.unexpected_outputs) >= self.room - 1 and not last):
             return
-        seen = capture(output)
+        seen = self.bound.capture(output := self.bound.checkable(output))
         if (seen and seen.digest) != self.expect:
             size = sum(array.size for array in seen.arrays) if seen else 0
             self.room = max(FEWEST_UNEXPECTED, min(MOST_UNEXPECTED, UNEXPECTED_BYTES // (size + 1)))

@@ -10,11 +10,13 @@ import numpy as np
 from watchd.judge.causes import listed
 from watchd.judge.outputs.differences import TEXT, Read, Tolerance, count_nonfinite, difference, holds_only
 from watchd.judge.outputs.inputs import naming_inputs
+from watchd.judge.outputs.streams import in_common, own_name, stage_of
 from watchd.records.builds import Array, Capture, Output
 from watchd.records.evidence import Check, Rules, Sample
 from watchd.records.results import Difference, Outputs, OutputVerdict, Reference
 
 MOST_DIFFERENCES = 10
+BLIND_THEN = "the watchd that recorded it was blind to leaked settings and to a fall back to eager"
 
 
 def compare(
@@ -67,7 +69,7 @@ def unknown_tolerance(check: Check) -> str | None:
 
 
 def _covers(key: str, name: str) -> bool:
-    return name == key or name.startswith(f"{key}.")
+    return any(one == key or one.startswith(f"{key}.") for one in (name, own_name(name)))
 
 
 def _restructured(expected: Output, actual: Output) -> Difference:
@@ -119,6 +121,7 @@ def _verdict(verdict: OutputVerdict, reason: str | None, found: Sequence[Differe
 def against_reference(check: Check, reference: Check, read: Read) -> tuple[Reference, list[str]]:
     """The figures of the first output against the reference's, and warnings about the tolerance."""
     ours, theirs = check.capture.output, reference.capture.output
+    ours, theirs = in_common(ours, theirs), in_common(theirs, ours)
     if ours is None or theirs is None or (check.rules.against_reference == "no" and ours.structure != theirs.structure):
         return Reference(), []
     found = compare(theirs, ours, read, check.rules, zeros=True)
@@ -144,6 +147,8 @@ def against_reference(check: Check, reference: Check, read: Read) -> tuple[Refer
 
 def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read: Read) -> Outputs | None:
     """`wrong` or `unstable`, from this run alone; None if the outputs are right and repeat."""
+    if check.side_effect:
+        return _verdict("wrong", check.side_effect)
     if check.mutated:
         which = f" ({listed(check.overwritten)})" if check.overwritten else ""
         return _verdict("wrong", f"it changed its inputs{which}; if it should, declare mutates=True")
@@ -158,7 +163,8 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
         if sample.complaint:
             nonfinite = nonfinite_in(sample.output, read)
             return Outputs("wrong", reason=sample.complaint + when, nonfinite=nonfinite, failure=sample.complaint)
-        if expected and (failures := _failures(compare(expected, sample.output, read, rules))):
+        pair = in_common(expected, sample.output), in_common(sample.output, expected)
+        if expected and (failures := _failures(compare(*pair, read, rules))):
             tolerant = rules.atol is not None or rules.rtol is not None
             failure = "outside its tolerance of the reference" if tolerant else "not bit-equal to the reference"
             return replace(_verdict("wrong", failure + when, failures), failure=failure)
@@ -213,7 +219,8 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
         return replace(_verdict("changed", reason, found), cause="code" if today else None)
     alike = today.inputs == ours.inputs and not departures(today, ours)
     too = "" if alike else ", and the candidate differs from it too"
-    reason = "; ".join(filter(None, (f"the golden build no longer gives its own bits{too}", reason)))
+    blind = BLIND_THEN if stored.reader < today.reader else None
+    reason = "; ".join(filter(None, (f"the golden build no longer gives its own bits{too}", reason, blind)))
     return replace(_verdict("changed", reason, found), cause="environment", like_golden_today=alike)
 
 
@@ -225,6 +232,8 @@ def degenerate(check: Check, reference: Check | None, read: Read) -> str | None:
         return all(holds_only(array, lambda values: values == 0, read) for array in arrays)
 
     for (name, kind), arrays in _wholes(check.capture.output).items():
+        if stage_of(arrays[0]):  # a stream may carry a mask of infinities, say; the last value decides
+            continue
         shown = name if len(arrays) > 1 else arrays[0].name
         which = f"output {shown}" if shown else "the output"
         floats = [array for array in arrays if "float" in array.dtype or "complex" in array.dtype]

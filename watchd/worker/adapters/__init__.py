@@ -5,10 +5,19 @@ from __future__ import annotations
 import importlib
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
-_MODULES = {"numpy": "for_numpy", "torch": "for_torch", "jax": "for_jax", "mlx.core": "for_mlx"}
+from watchd.worker.adapters import cuda_driver
+
+_MODULES = {
+    "numpy": "for_numpy",
+    "torch": "for_torch",
+    "jax": "for_jax",
+    "mlx.core": "for_mlx",
+    "transformers.cache_utils": "for_transformers",
+}
 _loaded: dict[str, Adapter] = {}
 
 
@@ -18,6 +27,20 @@ class Bits(NamedTuple):
     data: memoryview  # row-major, in this machine's byte order
 
 
+class Node(NamedTuple):
+    """A value as its framework takes it apart."""
+
+    children: Mapping[Any, Any]
+    static: Any = None  # what else the framework needs to put it together again
+
+
+class Setting(NamedTuple):
+    """State of the whole process that decides what a call computes, or how fast."""
+
+    get: Callable[[], Any]
+    set: Callable[[Any], Any]
+
+
 class Adapter:
     """What the worker needs from a framework. The defaults suit one that is eager and runs on the host."""
 
@@ -25,7 +48,8 @@ class Adapter:
     deep_copies = True  # whether a deep copy lies in memory of its own
 
     def owns(self, value: Any) -> bool:
-        raise NotImplementedError
+        """Whether it is one of the framework's arrays."""
+        return False
 
     def bits(self, value: Any) -> Bits:
         raise NotImplementedError
@@ -33,6 +57,14 @@ class Adapter:
     def plain(self, value: Any) -> Any:
         """An exotic array as a dense one, or as a nest of them."""
         return value
+
+    def wraps(self, value: Any) -> bool:
+        """Whether an array's values lie in other arrays, which `plain` gives."""
+        return False
+
+    def node(self, value: Any) -> Node | None:
+        """The parts of a container that the framework knows, such as a registered pytree."""
+        return None
 
     def checksum(self, value: Any) -> Bits:
         """Bytes that differ when the value does; for inputs, which can be too large to copy off a device."""
@@ -59,12 +91,30 @@ class Adapter:
     def seed(self, seed: int) -> None:
         """Seeds the global generator."""
 
+    def generator(self) -> Hashable:
+        """The global generator's state."""
+        return None
+
+    def rewind(self, state: Any) -> None:
+        """Puts the global generator back into such a state."""
+
+    def settings(self) -> dict[str, Setting]:
+        return {}
+
+    def defers(self, value: Any) -> bool:
+        """Whether arrays of this one's type may be handed out before they are computed."""
+        return self.lazy
+
+    def backlog(self, values: list[Any]) -> Hashable:
+        """A mark of the work still to be done for these arrays. It is false if there is known to be none."""
+        return None
+
     def finish(self, values: list[Any]) -> None:
         """Waits until lazy arrays are computed; all of them, if none is named."""
 
-    def synchronizer(self) -> Callable[[], Any] | None:
-        """A function that waits for all queued device work, if there can be any."""
-        return None
+    def waits(self) -> list[Callable[[], Any]]:
+        """A function for each device in use, which waits for all that is queued there."""
+        return []
 
     def garbage_like(self, value: Any) -> Callable[[], Any] | None:
         """A maker of arrays that take the same kind of memory as `value` and fill it with garbage."""
@@ -91,7 +141,22 @@ def active() -> list[Adapter]:
 def owner(value: Any) -> Adapter | None:
     if type(value) in (int, float, str, list, tuple, dict):
         return None
-    return next((adapter for adapter in active() if adapter.owns(value)), None)
+    if own := next((adapter for adapter in active() if adapter.owns(value)), None):
+        return own
+    return _dlpack() if hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__") else None
+
+
+@cache
+def _dlpack() -> Adapter:
+    adapter: Adapter = importlib.import_module(f"{__name__}.for_dlpack").ADAPTER
+    return adapter
+
+
+def node(value: Any) -> Node | None:
+    """In a fixed order, whichever framework was imported first: two of them may know one type."""
+    active()
+    known = (_loaded[framework].node(value) for framework in reversed(_MODULES) if framework in _loaded)
+    return next((found for found in known if found is not None), None)
 
 
 def seed(value: int) -> None:
@@ -101,7 +166,9 @@ def seed(value: int) -> None:
 
 
 def synchronizer() -> Callable[[], Any]:
-    waits = [wait for adapter in active() if (wait := adapter.synchronizer())]
+    waits = [wait for adapter in active() for wait in adapter.waits()]
+    if not uses_cuda():  # PyTorch's waits cover what other libraries queue
+        waits += cuda_driver.waits()
     return (lambda: [wait() for wait in waits]) if len(waits) > 1 else waits[0] if waits else tuple
 
 

@@ -2,13 +2,28 @@
 
 import random
 import sys
+from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from watchd.worker.adapters import Adapter, Bits, for_numpy
+from watchd.worker.adapters import Adapter, Bits, Node, Setting, for_numpy
 from watchd.worker.faults import Refusal
+
+_FLAGS = (
+    "enable_x64",
+    "default_matmul_precision",
+    "default_device",
+    "default_prng_impl",
+    "threefry_partitionable",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "disable_jit",
+    "debug_nans",
+    "debug_infs",
+)
 
 
 class Jax(Adapter):
@@ -19,6 +34,14 @@ class Jax(Adapter):
 
     def plain(self, value: Any) -> Any:
         return jax.random.key_data(value) if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else value
+
+    def node(self, value: Any) -> Node | None:
+        children, tree = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda part: part is not value)
+        if (data := tree.node_data()) is None:
+            return None
+        names = [jax.tree_util.keystr(path, simple=True) for path, _ in children]
+        keys = names if len(set(names)) == len(names) else range(len(names))
+        return Node({key: child for key, (_, child) in zip(keys, children, strict=True)}, data[1])
 
     def bits(self, value: Any) -> Bits:
         return for_numpy.ADAPTER.bits(np.asarray(value))
@@ -33,6 +56,14 @@ class Jax(Adapter):
 
     def on_device(self, value: Any) -> bool:
         return any(device.platform != "cpu" for device in value.devices())
+
+    def settings(self) -> dict[str, Setting]:
+        names = [name for flag in _FLAGS if hasattr(jax.config, name := f"jax_{flag}")]
+        return {name: Setting(partial(getattr, jax.config, name), partial(jax.config.update, name)) for name in names}
+
+    def backlog(self, values: list[Any]) -> Hashable:
+        """An array never changes, and whether it is ready depends on the moment. New work comes as new arrays."""
+        return tuple(map(id, values))
 
     def finish(self, values: list[Any]) -> None:
         for value in values or jax.live_arrays():

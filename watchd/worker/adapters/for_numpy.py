@@ -1,12 +1,13 @@
 """NumPy."""
 
 import ctypes
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from watchd.worker.adapters import Adapter, Bits
+from watchd.worker.adapters import Adapter, Bits, Setting
 
 
 class NumPy(Adapter):
@@ -55,6 +56,15 @@ class NumPy(Adapter):
 
     def seed(self, seed: int) -> None:
         np.random.seed(seed)
+
+    def generator(self) -> Hashable:
+        return pickle.dumps(np.random.get_state(legacy=False))
+
+    def rewind(self, state: Any) -> None:
+        np.random.set_state(pickle.loads(state))
+
+    def settings(self) -> dict[str, Setting]:
+        return {"NumPy's error handling": Setting(np.geterr, lambda modes: np.seterr(**modes))}
 
     def garbage_like(self, value: Any) -> Callable[[], Any]:
         size = int(value.nbytes)

@@ -1,14 +1,16 @@
-"""PyTorch, on a CPU or a CUDA GPU."""
+"""PyTorch, on a CPU or an accelerator."""
 
 import ctypes
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import torch
 
-from watchd.worker.adapters import Adapter, Bits
+from watchd.worker.adapters import Adapter, Bits, Node, Setting, inductor_paths, torch_settings
+from watchd.worker.faults import Refusal
 
 _ROW = 1 << 14  # bytes that one checksum covers
 _ROWS_AT_ONCE = 1 << 12
@@ -16,6 +18,7 @@ _ROWS_AT_ONCE = 1 << 12
 
 class Torch(Adapter):
     def __init__(self) -> None:
+        inductor_paths.quote_libraries(torch.__file__)
         if (ceiling := os.environ.get("WATCHD_GPU_BYTES")) and torch.cuda.is_available():
             total = torch.cuda.get_device_properties(0).total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, float(ceiling) / total))
@@ -30,10 +33,30 @@ class Torch(Adapter):
             return list(value.unbind())
         if value.is_quantized:
             return {"codes": value.int_repr(), "values": value.dequantize()}
+        if value.is_mkldnn:
+            return value.to_dense()
+        if self.wraps(value):
+            return _unwrapped(value)
         if value.layout != torch.strided:
             entries = value.to_sparse().coalesce()
             return {"shape": tuple(value.shape), "indices": entries.indices(), "values": entries.values()}
         return value
+
+    def wraps(self, value: Any) -> bool:
+        if type(value) in (torch.Tensor, torch.nn.Parameter):
+            return bool(value._is_zerotensor())
+        if value.is_meta or value.is_nested or value.layout != torch.strided or not value.numel():
+            return False
+        try:
+            return not value.untyped_storage().data_ptr()
+        except RuntimeError:
+            return True
+
+    def node(self, value: Any) -> Node | None:
+        if (kind := torch.utils._pytree.SUPPORTED_NODES.get(type(value))) is None:
+            return None
+        children, context = kind.flatten_fn(value)
+        return Node(dict(enumerate(children)), context)
 
     def bits(self, value: Any) -> Bits:
         return _labelled(value, _bytes(value))
@@ -68,10 +91,35 @@ class Torch(Adapter):
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
 
-    def synchronizer(self) -> Any:
-        if torch.cuda.is_initialized():
-            return torch.cuda.synchronize  # the whole device, so side streams too
-        return torch.mps.synchronize if torch.backends.mps.is_available() else None
+    def generator(self) -> Hashable:
+        states: list[tuple[Any, tuple[int, ...], Any]] = [(torch, (), torch.get_rng_state())]
+        states += [(module, (index,), module.get_rng_state(index)) for module, index in _devices()]
+        if torch.backends.mps.is_available():
+            states.append((torch.mps, (), torch.mps.get_rng_state()))
+        return tuple((module, index, ctypes.string_at(one.data_ptr(), len(one))) for module, index, one in states)
+
+    def rewind(self, state: Any) -> None:
+        for module, index, data in state:
+            module.set_rng_state(torch.frombuffer(bytearray(data), dtype=torch.uint8), *index)
+        for module, index in set(_devices()) - {(module, *index) for module, index, _ in state}:
+            module.default_generators[index].manual_seed(torch.initial_seed())  # as it was when it came into use
+
+    def settings(self) -> dict[str, Setting]:
+        return torch_settings.settings()
+
+    def defers(self, value: Any) -> bool:
+        """The result of a functional collective, alone or as a DTensor's shard."""
+        return hasattr(value, "trigger_wait") or hasattr(value, "_local_tensor")
+
+    def finish(self, values: list[Any]) -> None:
+        for value in values:
+            if hasattr(shard := getattr(value, "_local_tensor", value), "trigger_wait"):
+                shard.trigger_wait()
+
+    def waits(self) -> list[Callable[[], Any]]:
+        # Whole devices, so side streams too.
+        waits: list[Callable[[], Any]] = [partial(module.synchronize, index) for module, index in _devices()]
+        return [*waits, torch.mps.synchronize] if torch.backends.mps.is_available() else waits
 
     def garbage_like(self, value: Any) -> Callable[[], Any]:
         size, device = self.size(value), value.device
@@ -99,6 +147,38 @@ class Torch(Adapter):
         return int(torch.cuda.memory_stats().get("requested_bytes.all.peak", 0))
 
 
+def _devices() -> list[tuple[Any, int]]:
+    """Each accelerator in use, as its module and its index."""
+    found = []
+    for kind in ("cuda", "xpu", torch._C._get_privateuse1_backend_name()):
+        if getattr(module := getattr(torch, kind, None), "is_initialized", bool)():
+            assert module
+            indices, current = range(module.device_count()), module.current_device()
+            # To wait for a GPU that has no context would make one.
+            used = torch._C._cuda_hasPrimaryContext if kind == "cuda" else module.max_memory_reserved
+            found += [(module, index) for index in indices if index == current or used(index)]
+    return found
+
+
+def _unwrapped(value: Any) -> Any:
+    """What a tensor with no memory of its own stands for."""
+    if hasattr(value, "trigger_wait"):
+        return value.trigger_wait()
+    if hasattr(value, "_local_tensor"):  # a DTensor. To gather it would wait for ranks that are not asked to
+        return value._local_tensor
+    if hasattr(value, "_masked_data"):  # what lies under a mask is no output
+        return {"data": value.to_tensor(0), "mask": value.get_mask()}
+    if value._is_zerotensor():
+        return torch.zeros_like(value)
+    if hasattr(value, "__tensor_flatten__"):
+        names, context = value.__tensor_flatten__()
+    else:
+        names, context = [name for name, part in vars(value).items() if isinstance(part, torch.Tensor)], None
+    if not names:
+        raise Refusal(f"a {type(value).__name__} has no values that watchd can read; convert it to a plain tensor")
+    return Node({name: getattr(value, name) for name in names}, (f"{value.dtype} {tuple(value.shape)}", context))
+
+
 def _bytes(value: Any) -> Any:
     flat = value.detach().resolve_conj().resolve_neg()
     if not flat.numel():
@@ -110,6 +190,8 @@ def _bytes(value: Any) -> Any:
 
 def _labelled(value: Any, data: Any) -> Bits:
     host = data.cpu().contiguous()
+    if host.numel() and not host.data_ptr():
+        raise Refusal(f"a {type(value).__name__} has no memory that watchd can read; convert it to a plain tensor")
     view: Any = (ctypes.c_char * host.numel()).from_address(host.data_ptr())  # PyTorch needs no NumPy, nor do we
     view.owner = host
     return Bits(str(value.dtype).removeprefix("torch."), list(value.shape), memoryview(view).cast("B"))

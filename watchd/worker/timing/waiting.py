@@ -3,15 +3,17 @@
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Literal
 
 from watchd.worker import adapters
 from watchd.worker.adapters import Adapter
 from watchd.worker.faults import Refusal
-from watchd.worker.values.inputs import CLOSED, attributes
-from watchd.worker.values.outputs import MAX_ARRAYS, MAX_DEPTH
+from watchd.worker.isolation import threads
+from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, MAX_DEPTH, attributes
 
 Mark = Callable[[str], None]
 Role = Adapter | Literal["done", "future", "sequence", "mapping", "object"]
@@ -19,18 +21,34 @@ Role = Adapter | Literal["done", "future", "sequence", "mapping", "object"]
 _roles: dict[type, Role] = {}
 
 
-def complete(returned: Any, mark: Mark | None = None) -> Any:
-    """The output of a call, with all its work done. `mark` is told when each stage ends."""
-    if not inspect.isgenerator(returned):
+def complete(returned: Any, mark: Mark | None = None, seen: Callable[[str, Any], None] | None = None) -> Any:
+    """The output of a call, with all its work done. `mark` is told when each stage ends, and `seen` what it gave."""
+    if not has_stages(returned):
         return settle(returned)
     output = None
-    for step in returned:
+    for step in steps_of(returned):
         if not (isinstance(step, tuple) and len(step) == 2 and isinstance(step[0], str)):
             raise Refusal(f'{returned.__name__}() yields a {type(step).__name__}; a stage is `yield "name", value`')
         output = settle(step[1])
         if mark:
             mark(step[0])
+        if seen:
+            seen(step[0], output)
     return output
+
+
+def has_stages(returned: Any) -> bool:
+    return isinstance(returned, (GeneratorType, AsyncGeneratorType))
+
+
+def steps_of(generator: Any) -> Iterator[Any]:
+    return generator if isinstance(generator, GeneratorType) else _awaited_steps(generator)
+
+
+def _awaited_steps(generator: Any) -> Iterator[Any]:
+    with suppress(StopAsyncIteration):
+        while True:
+            yield _event_loop().run_until_complete(anext(generator))
 
 
 def settle(value: Any) -> Any:
@@ -49,6 +67,10 @@ def compute(value: Any) -> None:
     """Waits for lazy arrays alone: a future among the inputs is the variant's to wait for."""
     for adapter, ours in _unfinished(value)[0].items():
         adapter.finish(ours)
+
+
+def lazy_arrays(value: Any) -> dict[Adapter, list[Any]]:
+    return _unfinished(value)[0]
 
 
 def is_eager(returned: Any, output: Any) -> bool:
@@ -81,9 +103,11 @@ def _unfinished(value: Any) -> tuple[dict[Adapter, list[Any]], bool]:
 
 def _role(value: Any) -> Role:
     if adapter := adapters.owner(value):
-        return adapter if adapter.lazy else "done"
-    futures = sys.modules.get("concurrent.futures")
+        return adapter if adapter.defers(value) else "done"
+    futures, torch = sys.modules.get("concurrent.futures"), sys.modules.get("torch")
     if inspect.isawaitable(value) or (futures and isinstance(value, futures.Future)):
+        return "future"
+    if torch and isinstance(value, torch.Future):
         return "future"
     if isinstance(value, (list, tuple, deque)):
         return "sequence"
@@ -99,11 +123,15 @@ def _resolved(value: Any, depth: int) -> Any:
         return dict(zip(value, done, strict=True)) if isinstance(value, dict) else type(value)(done)
     if inspect.isawaitable(value):
         return _event_loop().run_until_complete(value)
-    return value.result() if _role(value) == "future" else value
+    if _role(value) != "future":
+        return value
+    return value.result() if hasattr(value, "result") else value.wait()
 
 
 @cache
 def _event_loop() -> Any:
     import asyncio
 
-    return asyncio.new_event_loop()
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(threads.note_task_error)
+    return loop

@@ -2,19 +2,15 @@
 
 import copy
 import dataclasses
-import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 from watchd.worker import adapters
-from watchd.worker.values.outputs import MAX_ARRAYS, arrays_in, fingerprint
+from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, Walk, arrays_in, attributes, fingerprint
 
 MAX_DEPTH = 8
-
-CLOSED = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
 class State(NamedTuple):
@@ -22,12 +18,15 @@ class State(NamedTuple):
     # Arrays inside plain objects. They stay out of the digest, since a shared object may gain some as it is used.
     held: dict[tuple[Any, ...], str]
     leaves: dict[str, list[Any]]  # by path: dtype, shape, digest, and any layout
+    opened: bool  # a framework took some of them apart
 
 
 def state_of(inputs: Any) -> State:
     leaves: dict[str, list[Any]] = {}
-    digest = fingerprint(inputs, leaves)
-    return State(digest, {path: fingerprint(array) for _, array, path, held in _arrays(inputs) if held}, leaves)
+    digest = fingerprint(inputs, leaves, walk := Walk())
+    read = {id(leaf) for _, leaf in walk.leaves}
+    held = {path: fingerprint(array) for _, array, path, held in _arrays(inputs) if held and id(array) not in read}
+    return State(digest, held, leaves, walk.opened)
 
 
 def changed(inputs: Any, before: State) -> list[str]:
@@ -55,7 +54,11 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
 
 def every_array(inputs: Any) -> list[tuple[adapters.Adapter, Any]]:
     """Those of models and of plain objects too, each once."""
-    found = [*arrays_in(inputs), *((adapter, array) for adapter, array, _, _ in _arrays(inputs))]
+    # A wrapper's arrays are among the first already.
+    found = [
+        *arrays_in(inputs),
+        *((owner, one) for owner, one, _, held in _arrays(inputs) if held or not owner.wraps(one)),
+    ]
     return list({id(array): (adapter, array) for adapter, array in found}.values())
 
 
@@ -84,16 +87,3 @@ def _arrays(inputs: Any) -> Iterator[tuple[adapters.Adapter, Any, tuple[Any, ...
             if not scalar and id(member) not in seen and len(seen) < MAX_ARRAYS:
                 seen.add(id(member))
                 queue.append(((*path, key), member, held))
-
-
-def attributes(value: Any) -> dict[str, Any]:
-    """Without `getattr`, which would run the object's own code."""
-    found: dict[str, Any] = {}
-    with suppress(AttributeError, TypeError):
-        found.update(object.__getattribute__(value, "__dict__"))
-    for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                with suppress(AttributeError):
-                    found[name] = slot.__get__(value)
-    return found

@@ -2,17 +2,20 @@
 
 import array
 import dataclasses
+import enum
 import hashlib
 import json
 import os
+import types
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from watchd.worker import adapters
-from watchd.worker.adapters import Bits
+from watchd.worker.adapters import Bits, Node
 from watchd.worker.faults import Refusal
 from watchd.worker.records import Array, Output
 from watchd.worker.values.build_paths import unplaced
@@ -20,7 +23,13 @@ from watchd.worker.values.build_paths import unplaced
 MAX_DEPTH = 32
 MAX_ARRAYS = 20_000
 
+CLOSED = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType, types.MethodType)
+STATIC = "(static)"
+
 Leaves = list[tuple[str, Any]]
+# What becomes of an object that no framework knows: it is refused, it counts by its type, it counts by its name if
+# it is a constant such as a dtype, or it is read by its attributes.
+Unknown = Literal["refuse", "type", "name", "attributes"]
 
 
 def capture(value: Any, keep_in: Path | None = None) -> Output | None:
@@ -28,17 +37,23 @@ def capture(value: Any, keep_in: Path | None = None) -> Output | None:
     if value is None:
         return None
     structure, leaves = flatten(value, strict=True)
+    output = output_of(structure, leaves, keep_in)
+    if keep_in is None:
+        return output
+    places = own_order(value)
+    arrays = sorted(output.arrays, key=lambda one: places.get(one.name, len(places)))
+    return Output(digest=output.digest, structure=structure, arrays=tuple(arrays))
+
+
+def output_of(structure: str, leaves: Leaves, keep_in: Path | None) -> Output:
     arrays = []
     for name, leaf in leaves:
-        dtype, shape, data = _bits(leaf)
+        dtype, shape, data = bits_of(leaf)
         digest = hashlib.sha256(data).hexdigest()
         arrays.append(Array(name=name, dtype=dtype, shape=tuple(shape), digest=digest, size=data.nbytes))
         if keep_in is not None:
             keep(keep_in, digest, data)
-    digest = _digest(structure, [vars(one) for one in arrays])  # goldens hold it, so the keywords' order must stay
-    if keep_in is not None:
-        places = own_order(value)
-        arrays.sort(key=lambda one: places.get(one.name, 0))
+    digest = digest_of(structure, [vars(one) for one in arrays])  # goldens hold it, so the keywords' order must stay
     return Output(digest=digest, structure=structure, arrays=tuple(arrays))
 
 
@@ -64,20 +79,21 @@ def _digest_of_file(path: Path, changed: int) -> str:
     return digest.hexdigest()
 
 
-def fingerprint(inputs: Any, each: dict[str, list[Any]] | None = None) -> str:
+def fingerprint(inputs: Any, each: dict[str, list[Any]] | None = None, walk: "Walk | None" = None) -> str:
     """A digest of inputs, with their strides and devices. A plain object counts by its type. `each` gets leaves'."""
-    structure, leaves = flatten(inputs, strict=False)
+    walk = walk or Walk()
+    structure, leaves = walk.visit(inputs, (), "type"), walk.leaves
     marks = []
     for _, leaf in leaves:
         adapter = adapters.owner(leaf)
-        dtype, shape, data = adapter.checksum(leaf) if adapter else _bits(leaf)
+        dtype, shape, data = adapter.checksum(leaf) if adapter else bits_of(leaf)
         mark = [dtype, shape, hashlib.sha256(data).hexdigest()]
         if adapter and (layout := adapter.layout(leaf)):
             mark.append(layout)
         marks.append(mark)
     if each is not None:
         each.update(zip((name for name, _ in leaves), marks, strict=True))
-    return _digest(structure, marks)
+    return digest_of(structure, marks)
 
 
 def arrays_in(value: Any) -> Iterator[tuple[adapters.Adapter, Any]]:
@@ -88,40 +104,78 @@ def arrays_in(value: Any) -> Iterator[tuple[adapters.Adapter, Any]]:
 
 def flatten(value: Any, *, strict: bool, sort: bool = True) -> tuple[str, Leaves]:
     """The nesting as text, and the leaves by dotted name."""
-    leaves: Leaves = []
-    return _walk(value, (), leaves, strict, set(), sort), leaves
+    walk = Walk(sort)
+    return walk.visit(value, (), "refuse" if strict else "type"), walk.leaves
 
 
-def _walk(value: Any, path: tuple[str, ...], leaves: Leaves, strict: bool, above: set[int], sort: bool) -> str:
-    if len(path) > MAX_DEPTH or len(leaves) > MAX_ARRAYS or id(value) in above:
-        if strict:
-            raise Refusal(f"the output nests deeper than {MAX_DEPTH} or has more than {MAX_ARRAYS:,} parts")
-        return "…"
-    if adapter := adapters.owner(value):
-        value = adapter.plain(value)
-    if value is None:
-        return "None"
-    if isinstance(value, (bool, int, float, complex, str, bytes, bytearray, Bits)) or adapters.owner(value):
-        leaves.append((".".join(path), unplaced(value)))
-        return "*"
-    if isinstance(value, (list, tuple)) and (packed := _packed(value)):
-        leaves.append((".".join(path), packed))
-        return "[*…]" if isinstance(value, list) else "(*…)"
-    if isinstance(value, (list, tuple)):
-        inner = above | {id(value)}
-        items = ",".join(_walk(item, (*path, str(i)), leaves, strict, inner, sort) for i, item in enumerate(value))
-        return f"[{items}]" if isinstance(value, list) else f"({items})"
-    if (parts := _parts(value, strict)) is not None:
-        inner, keys = above | {id(value)}, sorted(parts, key=_key) if sort else parts
-        named = ((key, (*path, str(unplaced(key)))) for key in keys)
-        items = ",".join(f"{_key(k)}:{_walk(parts[k], name, leaves, strict, inner, sort)}" for k, name in named)
+class Walk:
+    def __init__(self, sort: bool = True) -> None:
+        self.sort = sort
+        self.leaves: Leaves = []
+        self.above: set[int] = set()
+        self.opened = False  # a framework has taken something apart
+
+    def visit(self, value: Any, path: tuple[str, ...], unknown: Unknown) -> str:
+        if len(path) > MAX_DEPTH or len(self.leaves) > MAX_ARRAYS or id(value) in self.above:
+            if unknown == "refuse" or (unknown == "attributes" and id(value) not in self.above):
+                raise Refusal(f"the output nests deeper than {MAX_DEPTH} or has more than {MAX_ARRAYS:,} parts")
+            return "…"
+        while (adapter := adapters.owner(value)) and adapter.wraps(value):
+            self.opened, wrapper, value = True, value, adapter.plain(value)
+            if value is wrapper:
+                break
+        else:
+            value = adapter.plain(value) if adapter else value
+        if value is None:
+            return "None"
+        if isinstance(value, (bool, int, float, complex, str, bytes, bytearray, Bits)) or adapters.owner(value):
+            self.leaves.append((".".join(path), unplaced(value)))
+            return "*"
+        self.above.add(id(value))
+        try:
+            return self._container(value, path, unknown)
+        finally:
+            self.above.discard(id(value))
+
+    def _container(self, value: Any, path: tuple[str, ...], unknown: Unknown) -> str:
+        if isinstance(value, Node):
+            return self._node(value, path, unknown)
+        if isinstance(value, (list, tuple)):
+            if packed := _packed(value):
+                self.leaves.append((".".join(path), packed))
+            items = "*…" if packed else ",".join(self.visit(v, (*path, str(i)), unknown) for i, v in enumerate(value))
+            return f"[{items}]" if isinstance(value, list) else f"({items})"
+        if (parts := _parts(value, unknown == "refuse")) is not None:
+            count = len(self.leaves)
+            try:
+                return self._mapping(parts, path, unknown)
+            except Refusal:  # its framework may know the unreadable field as static, like a train state's function
+                if (node := adapters.node(value)) is None:
+                    raise
+                del self.leaves[count:]
+                return self._node(node, path, unknown)
+        if node := Node(dict(enumerate(value))) if isinstance(value, deque) else adapters.node(value):
+            return self._node(node, path, unknown)
+        if unknown == "refuse":
+            raise Refusal(
+                f"{'output ' + '.'.join(path) if path else 'the output'} is a {type(value).__name__}; return arrays, "
+                "numbers, strings or bytes, alone or in tuples, lists, dicts, dataclasses and registered pytrees"
+            )
+        if unknown != "type" and (isinstance(value, enum.Enum) or type(value).__name__.lower().endswith("dtype")):
+            return str(value)
+        if unknown == "attributes" and not isinstance(value, CLOSED) and (held := attributes(value)):
+            return self._mapping(held, path, unknown)
+        return type(value).__name__
+
+    def _mapping(self, parts: Mapping[Any, Any], path: tuple[str, ...], unknown: Unknown) -> str:
+        named = ((key, (*path, str(unplaced(key)))) for key in (sorted(parts, key=_key) if self.sort else parts))
+        items = ",".join(f"{_key(key)}:{self.visit(parts[key], name, unknown)}" for key, name in named)
         return f"{{{items}}}"
-    if strict:
-        raise Refusal(
-            f"{'output ' + '.'.join(path) if path else 'the output'} is a {type(value).__name__}; return arrays, "
-            "numbers, strings or bytes, alone or in tuples, lists and dicts"
-        )
-    return type(value).__name__
+
+    def _node(self, node: Node, path: tuple[str, ...], unknown: Unknown) -> str:
+        self.opened = True
+        children = self._mapping(node.children, path, unknown)
+        return children if node.static is None else f"{children}<{self.visit(node.static, (*path, STATIC), 'name')}>"
 
 
 def _key(key: Any) -> str:
@@ -143,6 +197,19 @@ def _parts(value: Any, strict: bool) -> Mapping[Any, Any] | None:
     return None
 
 
+def attributes(value: Any) -> dict[str, Any]:
+    """Without `getattr`, which would run the object's own code."""
+    found: dict[str, Any] = {}
+    with suppress(AttributeError, TypeError):
+        found.update(object.__getattribute__(value, "__dict__"))
+    for kind in type(value).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                with suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    return found
+
+
 def _packed(items: list[Any] | tuple[Any, ...]) -> Bits | None:
     """A long run of like values, such as tokens, is one array and not thousands."""
     kinds = set(map(type, items)) if len(items) > 16 else None
@@ -156,7 +223,7 @@ def _packed(items: list[Any] | tuple[Any, ...]) -> Bits | None:
     return Bits("str", [], memoryview(json.dumps(list(map(unplaced, items))).encode())) if kinds == {str} else None
 
 
-def _bits(leaf: Any) -> Bits:
+def bits_of(leaf: Any) -> Bits:
     if isinstance(leaf, Bits):
         return leaf
     if adapter := adapters.owner(leaf):
@@ -176,5 +243,5 @@ def _bits(leaf: Any) -> Bits:
     return Bits("bytes", [], memoryview(leaf))
 
 
-def _digest(*parts: Any) -> str:
+def digest_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

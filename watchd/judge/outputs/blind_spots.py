@@ -1,0 +1,42 @@
+"""Fills in what the watchd that recorded a golden could not see, from the golden's own build as it runs today."""
+
+import hashlib
+from dataclasses import replace
+
+from watchd.judge.outputs.streams import last_structure, stage_of
+from watchd.records.builds import Array, Capture, Output
+from watchd.records.evidence import Check
+
+_NOTHING = hashlib.sha256().hexdigest()
+
+
+def filled_in(stored: Capture, rerun: Check) -> Capture:
+    """All that was read then still counts as it was stored."""
+    today = rerun.capture
+    if stored.reader >= today.reader:
+        return stored
+    if rerun.opened:
+        stored = replace(stored, inputs=today.inputs, given=today.given)
+    return replace(stored, output=_output(stored.output, today.output))
+
+
+def _output(stored: Output | None, today: Output | None) -> Output | None:
+    if today is None:
+        return stored
+    if stored is None:
+        return today if last_structure(today) == "None" else None
+    now = {array.name: array for array in today.arrays}
+    read = {array.name: array for array in stored.arrays if not _misread(array, now.get(array.name))}
+    whole = len(read) == len(stored.arrays)
+    if whole and (stored.structure != last_structure(today) or not any(map(stage_of, today.arrays))):
+        return stored
+    if not read.keys() <= now.keys():
+        return stored
+    arrays = tuple(read.get(array.name, array) for array in today.arrays)
+    return today if arrays == today.arrays else replace(today, digest=stored.digest, arrays=arrays)
+
+
+def _misread(was: Array, now: Array | None) -> bool:
+    """A wrapper tensor was hashed as no bytes, and an MLX array past 2 GiB as too few."""
+    short = now and was.shape and (was.dtype, was.shape) == (now.dtype, now.shape) and was.size != now.size
+    return bool(short or (was.size and was.digest == _NOTHING))

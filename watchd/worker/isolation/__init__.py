@@ -1,0 +1,1 @@
+"""Keeps one cell from spoiling another: global settings, generators, compile limits and threads."""
