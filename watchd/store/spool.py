@@ -84,23 +84,16 @@ def apply(connection: DuckDBPyConnection, folder: Path) -> None:
 
 def _insert(connection: DuckDBPyConnection, folder: Path) -> None:
     rows = json.loads((folder / "rows.json").read_bytes())
-    shapes: dict[str, dict[str, str]] = {}
-    for table, column, kind in connection.execute(
-        "SELECT table_name, column_name, data_type FROM duckdb_columns() WHERE NOT internal"
-    ).fetchall():
-        shapes.setdefault(table, {})[column] = kind
-    keyed = connection.execute(
-        "SELECT table_name, constraint_column_names[1] FROM duckdb_constraints() WHERE constraint_type = 'PRIMARY KEY'"
-    )
-    keys = dict(keyed.fetchall())
     connection.begin()
     for table, listed in rows.items():
-        if table in keys:
-            listed = list({row[keys[table]]: row for row in listed}.values())
+        columns = connection.execute("SELECT name, type, pk FROM pragma_table_info(?)", [table]).fetchall()
+        kinds = {name: kind for name, kind, _ in columns}
+        if key := next((name for name, _, primary in columns if primary), None):
+            listed = list({row[key]: row for row in listed}.values())
         # One JSON parameter: row by row is hundreds of times slower.
-        shape = [{column: shapes[table][column] for column in listed[0]}]
+        shape = [{column: kinds[column] for column in listed[0]}]
         connection.execute(
-            f"INSERT {'OR REPLACE' * (table in keys)} INTO {table} BY NAME "
+            f"INSERT {'OR REPLACE' * bool(key)} INTO {table} BY NAME "
             "SELECT unnest(from_json_strict(?::JSON, ?), max_depth := 2)",
             [json.dumps(listed), json.dumps(shape)],
         )
