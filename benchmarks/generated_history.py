@@ -37,6 +37,11 @@ SELECT * EXCLUDE (draw) REPLACE (json_merge_patch(record, {latency: {
   )
 )
 """
+_FIGURES = """
+INSERT INTO figure_values BY NAME
+SELECT f.* REPLACE (runs.id AS run, value + 4096 * (hash(cell, runs.id) % 16) AS value)
+FROM runs, figure_values f WHERE runs.id BETWEEN $1 AND $2 AND f.run = $3 ORDER BY runs.id
+"""
 _ROUNDS = """
 INSERT INTO rounds BY NAME
 SELECT run, cell, round, 100 AS calls, 1 AS placements, [] AS confirms, false AS device,
@@ -63,6 +68,7 @@ def extend_history(project: Project, cells: int, nights: range) -> None:
             span = batch[0].id, batch[-1].id
             store.rows(_NIGHTS, *span)
             store.rows(_ROUNDS, *span)
+            store.rows(_FIGURES, *span, first)
             store.rows(
                 "INSERT INTO study_runs SELECT id, study, record FROM runs, study_runs "
                 "WHERE run = ? AND id BETWEEN ? AND ? ORDER BY id",

@@ -90,7 +90,7 @@ def test_a_slowdown_hidden_under_a_speed_up_is_announced_once_and_so_is_its_end(
     before, after = (report_of(commit=number).run.build.source.commit for number in (25, 26))
     assert finding["between"] == [before, after]
     assert message["data"]["reproduce"].startswith(f"watchd compare {before[:12]} {after[:12]} --study norm")
-    assert message["data"]["accept"] == f"watchd alerts ack {finding['id']} --reason why"
+    assert message["data"]["accept"] == f"watchd alerts ack {finding['id']}"
     assert nights.steps() == [(10, "paired", -0.3), (25, "paired", 0.2)]
     assert nights.after(5, -0.3, noise=0.1) is None
     assert events(nights.night(-0.3, noise=0.1)) == ["recovered step"]

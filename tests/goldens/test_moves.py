@@ -14,7 +14,7 @@ from watchd.judge.findings.symptoms import earns_promotion
 from watchd.records.alerts import Silence
 from watchd.records.builds import Cell, Selection
 from watchd.records.results import Figure
-from watchd.report.headline import accept_command
+from watchd.report.accepting import accept_command
 from watchd.store import alerts
 from watchd.store.database import open_store
 from watchd.store.spool import Entry
@@ -161,16 +161,25 @@ def mute(history, pattern):
 
 @pytest.mark.parametrize(("cells", "expected"), [([WIDE], [1, 2, 1]), ([CELL, OTHER, CELL], [2, 1, 2])])
 def test_the_offered_command_accepts_only_its_own_cells(history, project, cells, expected):
-    words = shlex.split(accept_command(history.last, cells))
-    assert ("--cell" in words) == (len(cells) > 1)
-    project.watchd(*words[1:], expect=0)
+    words = shlex.split(accept_command(history.last, cells, CELLS))
+    accepted = project.watchd(*words[1:], "--reason", "why", "--json", expect=0).json["accepted"]
     assert commits(history) == expected
+    assert {golden["reason"] for golden in accepted} == {""}, "a placeholder is no reason"
 
 
-def test_many_cells_are_accepted_by_study(history):
-    cells = [replace(CELL, case={"rows": i}) for i in range(9)]
-    assert accept_command(history.last, cells[:8]).count("--cell") == 8
-    assert accept_command(history.last, cells) == f"watchd baseline promote norm --run {history.last.id} --reason why"
+def test_however_many_cells_are_offered_no_other_is_accepted(project):
+    history, cells = History(project), [replace(CELL, case={"rows": i}) for i in range(12)]
+    history.run(*map(new, cells))
+    history.run(*(timed("slower", 0.1, cell=cell) for cell in cells))
+    project.watchd(*shlex.split(accept_command(history.last, cells[1:], cells))[1:], expect=0)
+    assert [finding.symptom.cell for finding in history.findings()] == cells[:1]
+
+
+def test_accepting_an_earlier_run_leaves_open_what_came_after_it(history):
+    first = history.last.id
+    history.run(timed("slower", 0.1, "changed"))
+    promote(history, run=first)
+    assert [finding.symptom.kind for finding in history.findings()] == ["changed"]
 
 
 def test_a_short_or_unknown_cell_id_moves_nothing(history):

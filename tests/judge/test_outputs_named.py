@@ -8,7 +8,7 @@ from tests.support import opened, outputs, run_here
 from watchd.judge.outputs.inputs import folded, naming_inputs
 from watchd.judge.outputs.verdicts import compare
 from watchd.records.builds import Capture, Input, Output
-from watchd.report.documents import markdown
+from watchd.report.comment import markdown
 from watchd.worker.values.outputs import capture
 
 HEAD = "import itertools, os, pathlib, random\nimport numpy as np\nfrom watchd import Study\n"

@@ -12,6 +12,7 @@ from watchd.judge.cells import speed_of
 from watchd.judge.findings.symptoms import exit_status
 from watchd.records.results import Reference
 from watchd.report import documents, terminal
+from watchd.report.comment import markdown
 from watchd.report.page_paths import run_page, study_page
 from watchd.site.publishing import publish
 from watchd.store import runs
@@ -49,8 +50,8 @@ def says_it_all(rows):
 
 def test_the_terminal_and_the_comment_say_both_things_of_each_candidate(report):
     assert says_it_all([line.plain for line in terminal.run_report(report) if line.plain.endswith("(1)")])
-    assert says_it_all([line for line in documents.markdown(report).splitlines() if line.startswith("| `")])
-    assert "0.5× [0.4, 0.6], slower" in documents.markdown(report)
+    assert says_it_all([line for line in markdown(report).splitlines() if line.startswith("| `")])
+    assert "0.5× [0.4, 0.6], slower" in markdown(report)
     assert documents.run_json(report)["results"][0]["reference"]["speed"] == "faster"
 
 

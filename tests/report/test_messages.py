@@ -15,6 +15,7 @@ from watchd.records.alerts import Notice
 from watchd.records.builds import Cell
 from watchd.records.results import Difference, Outputs, Position
 from watchd.report import documents, terminal
+from watchd.report.comment import markdown
 from watchd.report.headline import findings_in, headline, reproduce_command
 from watchd.report.messages import message_for, trial_message
 
@@ -38,7 +39,9 @@ def texts(slack):
 
 def awkward_report(name):
     cell = Cell("norm", {"key": name}, name)
-    return report_of(timed("slower", 0.5, cell=cell, golden_source=source_at(1)), troubled("failed", reason=name))
+    return report_of(
+        timed("slower", 0.5, cell=cell, golden_source=source_at(1)), troubled("failed", reason=name), id="R"
+    )
 
 
 def test_a_message_says_what_how_much_why_where_and_what_to_do():
@@ -112,10 +115,10 @@ def test_a_name_is_text_in_a_terminal_a_comment_and_junit(name):
     assert any(name[:13] in line for line in shown)
     assert not re.search("[\x00-\x1f\u202e]", "".join(shown))
 
-    comment = documents.markdown(report)
+    comment = markdown(report)
     outside_code = re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "", comment)
-    assert outside_code == re.sub("`.*?`", "", documents.markdown(awkward_report("plain")))
-    assert {len(re.findall(r"(?<!\\)\|", row)) for row in comment.splitlines() if row.startswith("|")} == {7}
+    assert outside_code == re.sub("`.*?`", "", markdown(awkward_report("plain")))
+    assert {len(re.findall(r"(?<!\\)\|", row)) for row in comment.splitlines() if row.startswith("|")} == {8}
 
     suites = ElementTree.fromstring(documents.junit([report], FAILING))
     assert [suites.get(key) for key in ("tests", "failures", "errors")] == ["2", "1", "1"]
@@ -148,7 +151,7 @@ def test_a_name_is_text_on_a_page_and_never_collides(project):
 
 def test_a_comment_fits_however_many_cells_there_are():
     cells = [replace(CELL, case={"rows": f"{i}" + "é" * 380}) for i in range(400)]
-    comment = documents.markdown(report_of(*(troubled("failed", cell, "é" * 999) for cell in cells)))
+    comment = markdown(report_of(*(troubled("failed", cell, "é" * 999) for cell in cells)))
     assert len(comment) < 65_536
     assert "more do not fit" in comment
 
@@ -177,10 +180,11 @@ def test_the_opening_line_the_exit_status_and_junit_agree(results, status, openi
 def test_a_terminal_report_opens_with_the_verdict_and_states_a_difference_once():
     difference = Difference("y", None, 6, 1, 1, (Position((0, 2), "1.5", "1.5000001"),), max_ulp=1)
     report = report_of(replace(timed(), outputs=Outputs("changed", "code", 1, 1, differences=(difference,))))
-    assert [line.plain for line in terminal.run_report(report)][:7] == [
+    assert [line.plain for line in terminal.run_report(report)][:8] == [
         "Regression: 1 changed",
-        f"If this is intended, accept it: watchd baseline promote norm --run {report.run.id}"
-        " --variant fused --case rows=1 --reason why",
+        f"If intended, accept changed norm/fused rows=1: watchd baseline promote norm --run {report.run.id}"
+        " --variant fused",
+        "Add --reason to record why.",
         "",
         "changed norm/fused rows=1",
         "    cause: code",

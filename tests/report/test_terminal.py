@@ -7,7 +7,8 @@ import pytest
 from tests.support.scripted import CELL, report_of, source_at, timed, troubled
 from watchd.judge.findings.symptoms import exit_status
 from watchd.records.results import Difference, Outputs, Position, Reference
-from watchd.report import documents, terminal
+from watchd.report import terminal
+from watchd.report.comment import markdown
 from watchd.report.headline import headline
 
 WIDE = replace(CELL, case={"rows": 20})
@@ -24,7 +25,7 @@ def test_an_undecided_cell_far_above_its_threshold_is_probably_slower():
         "Probably slower: norm/fused rows=1. To confirm it, give a larger --budget.",
     ]
     assert exit_status(report_of(*results)) == 0
-    assert "**probably slower** `norm/fused rows=1`" in documents.markdown(report_of(*results))
+    assert "**probably slower** `norm/fused rows=1`" in markdown(report_of(*results))
 
 
 @pytest.mark.parametrize("more", [{"vanished": True}, {"golden": "g"}, {"golden_source": source_at(1)}, {}])

@@ -2,20 +2,25 @@
 
 import json
 import re
+import shlex
 import threading
 from datetime import timedelta
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 
 from tests.support import Workspace, opened
 from tests.support.daemon import fire_due
 from tests.support.scripted import CELL, History, new, timed, troubled
-from tests.support.site import HOSTILE, WIDE, browser, follow, nightly_history, sheet, texts, visit  # noqa: F401
+from tests.support.site import BROWSER, HOSTILE, WIDE, browser, follow, nightly_history, sheet, texts, visit  # noqa: F401
+from watchd.alerts import triage
 from watchd.host.control import now
 from watchd.records.builds import Cell, Machine
 from watchd.report.page_paths import cell_page, run_page, study_page
+from watchd.site.pages.columns import shortened
+from watchd.text import phrases
 
 # ruff: noqa: F811
 # Solid pixels of the first and the second machine's colour. Axes, bands and grid have none.
@@ -28,6 +33,14 @@ LINE_PIXELS = """canvas => {
     }
     return found;
   });
+}"""
+AXIS_FONTS = """{
+  const fillText = CanvasRenderingContext2D.prototype.fillText;
+  window.labels = new Set();
+  CanvasRenderingContext2D.prototype.fillText = function (text, ...rest) {
+    if (/\\d/.test(text)) labels.add(parseFloat(this.font));
+    fillText.call(this, text, ...rest);
+  };
 }"""
 STUDY = """
 import time
@@ -80,11 +93,29 @@ def download(page, kind):
     return started.value.path().read_bytes()
 
 
+def search(page, words, section):
+    page.fill("[name=q]", words)
+    page.wait_for_selector(f"[data-found='{section}'] tbody tr")
+    assert page.is_hidden("#nothing")
+    return texts(page, f"[data-found='{section}'] tbody tr")
+
+
+def copied(page, action):
+    """Presses a command's button, and pastes into a field what that copied."""
+    button = action.get_by_role("button")
+    button.click()
+    action.get_by_text("Copied").wait_for()
+    page.evaluate("document.body.append(Object.assign(document.createElement('input'), { id: 'pasted' }))")
+    page.press("#pasted", "ControlOrMeta+v")
+    return shlex.split(page.input_value("#pasted"))[1:]
+
+
 def test_a_real_alert_leads_to_the_guilty_run(browser, project, receiver, served):
     project.write("watchd.toml", f'site.url = "{served}"\nwebhook = [{{ kind = "json", url = "{receiver.url()}" }}]')
     project.write("studies/k.py", STUDY)
     good = project.commit("first")
     project.watchd("trigger", "--budget", "0.1", expect=0)
+    between = project.commit("Never <i>measured</i>")
     project.edit("studies/k.py", "1.5, 2.5", "1.5, 2.75")
     bad = project.commit("Round <b>otherwise</b>")
     run = project.trigger("--budget", "0.1", expect=1).json["run"]
@@ -97,7 +128,10 @@ def test_a_real_alert_leads_to_the_guilty_run(browser, project, receiver, served
             assert texts(page, ".finding h3 a") == ["k/halves"]
             assert texts(page, ".finding tbody tr") == ["value 2.5 2.75"]
             assert f"{good[:8]}..{bad[:8]}" in page.inner_text(".finding")
-            page.locator("#results tr", has_text="k/nap").get_by_text("Trials").click()
+            listed = [f"{bad[:8]} Round <b>otherwise</b> test", f"{between[:8]} Never <i>measured</i> test"]
+            assert texts(page, ".commits li") == listed * 2, "since the run before, and since the golden"
+            follow(page, "#results a:text-is('k/nap')")
+            follow(page, "a:text-is('Its trials')")
             assert min(page.locator("#results canvas").first.evaluate(LINE_PIXELS)) > 5, "both sides are plotted"
             for name, said in (("k.log", "said by the study"), ("report.txt", "made by the study")):
                 follow(page, f"a:text-is('{name}')")
@@ -106,6 +140,10 @@ def test_a_real_alert_leads_to_the_guilty_run(browser, project, receiver, served
             follow(page, "#neighbours a")
             assert page.inner_text("h1").startswith("Goldens recorded")
             follow(page, "a.home")
+            if base == served:  # other tests search from a file
+                assert search(page, between[:10], "Commits")[0].startswith(listed[1])
+                assert page.get_attribute("[data-found=Commits] a", "href") == run_page(run)
+                page.fill("[name=q]", "")
             follow(page, ".finding h3 a")
             assert page.inner_text("h1") == "k/halves"
             follow(page, "#picked a")
@@ -118,7 +156,7 @@ def test_the_overview_says_what_is_wrong_and_keeps_its_filter_in_the_address(bro
         assert page.inner_text("h1") == "kernels: 1 open finding"
         assert texts(page, "#overdue p") == []
         for machine, squares in (("local", "+✓✓✓✓✓✓✓ ▲▲▲"), ("h200", "       + ✓✓ ")):
-            row = page.locator(f"tr[data-machine={machine}][data-text=norm] td:not(.now)")
+            row = page.locator(f"tr[data-machine={machine}][data-text=norm] td:not(.now, .mean)")
             assert "".join(text or " " for text in row.all_inner_texts()) == squares
         assert page.get_attribute(".finding .meta a", "href") == run_page("night-09.local")
         page.fill("[name=q]", "s=1")
@@ -151,7 +189,7 @@ def test_the_overview_says_what_is_wrong_and_keeps_its_filter_in_the_address(bro
 
 
 def test_a_cells_charts_zoom_by_mouse_button_and_key(browser, nights):
-    with visit(browser, nights) as page:
+    with visit(browser, nights, device_scale_factor=2) as page:
 
         def runs():
             return int(page.inner_text("#points h2 span").split()[0])
@@ -243,9 +281,16 @@ def test_hostile_names_stay_text_and_every_page_fits_a_phone(browser, project):
     history.run(troubled("failed", cells[0], HOSTILE[0]), *slower, machine=machine, publish=True)
     site = history.project.site
     with visit(browser, site.as_uri(), width=360, color_scheme="dark") as page:
-        names = ["index.html?q=x", *map(study_page, HOSTILE[:2]), *(cell_page(cells[i].id) for i in (0, 3, 5))]
+        names = [
+            "index.html?q=x",
+            "runs.html",
+            "compare.html",
+            *map(study_page, HOSTILE[:2]),
+            *(cell_page(cells[i].id) for i in (0, 3, 5)),
+        ]
         for name in (*names, run_page(history.last.id)):
             page.goto(f"{site.as_uri()}/{name}")
+            page.wait_for_selector("main tbody tr >> visible=true")
             assert page.locator("main img").count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") == 360, name
             shown = page.inner_text("main")
@@ -271,7 +316,17 @@ def test_a_project_with_only_imports_has_a_site(browser, project):
         page.goto(f"{base}/index.html")
         assert page.inner_text("h1") == "project: 4 imported series"
         assert len(texts(page, "tr[data-word=step]")) == 2
+        assert search(page, "parse", "Imported series") == [
+            f"<i>parse</i> {one}" for one in ("a 13.1 ms 28 points", "b 10 ms 28 points")
+        ]
+        assert len(search(page, "c0000015", "Steps")) == 2
+        assert search(page, "c0000003", "Commits")[0].endswith("2026-01-03 00:00 UTC")
+        follow(page, "[data-found=Commits] a")
+        assert "2026-01-03" in page.inner_text("#picked")
+        assert page.is_hidden("#short")
+        follow(page, "a.home")
         follow(page, "#imported")
+        assert sum("no step" in row for row in texts(page, "tbody tr")) == 2
         page.fill("[name=q]", "parse")
         assert texts(page, "tbody a") == ["<i>parse</i>"] * 2
         follow(page, "tbody a >> visible=true")
@@ -280,3 +335,143 @@ def test_a_project_with_only_imports_has_a_site(browser, project):
         project.write("again.csv", download(page, "csv").decode())
     assert "56" in project.watchd("import", "again.csv", expect=0).out
     assert [row["points"] for row in sheet((opened(project).site / "imported.csv").read_bytes())] == ["28"] * 4
+
+
+def test_one_finding_is_accepted_from_its_page_and_the_run_tells_what_became_of_each(browser, project):
+    history, softmax = History(project), Cell("softmax", {}, "shifted")
+    history.run(new(), new(WIDE), new(softmax))
+    history.run(
+        timed("slower", 4.96), timed("slower", 2.67, cell=WIDE), timed(outputs="changed", cell=softmax), publish=True
+    )
+    base, reason = history.project.site.as_uri() + "/", "it's only $(rounding) <b>"
+    with visit(browser, base, device_scale_factor=2) as page:
+        page.goto(base + cell_page(softmax.id))
+        offered = texts(page, ".action code")
+        assert "Too short to judge for steps: 2 runs." in page.inner_text("#short")
+        follow(page, ".finding .meta a")
+        card = page.locator(".finding", has_text="softmax/shifted")
+        assert card.locator("[data-reason]").all_inner_texts() == offered
+        assert "--reason" not in page.inner_text("main")
+        card.get_by_label("Your reason").fill(reason)
+        project.watchd(*copied(page, card.locator(".action", has_text="Accept")), "--who", "ada", expect=0)
+        assert history.goldens() == {CELL.label: 1, WIDE.label: 1, softmax.label: 2}
+        first, second = sorted(history.findings(), key=lambda finding: -finding.symptom.size)
+        triage.acknowledge(history.project, [first.id], "bob", "fix in review", None)
+        triage.mute(history.project, second.id, "bob", "rewriting", None)
+        page.reload()
+        page.click(".alike > summary")
+        assert [re.sub(" on .* UTC", "", fate) for fate in texts(page, ".fate")] == [
+            f"Accepted by ada: {reason}",
+            "Acknowledged by bob: fix in review",
+            "Muted by bob: rewriting",
+        ]
+        assert card.locator("[data-reason]").count() == 0
+        page.evaluate("delete Navigator.prototype.clipboard")  # as on a site without https
+        group = copied(page, page.locator(".action", has_text="Accept 2 slower cells").first)
+        assert group == ["baseline", "promote", "norm", "--run", history.last.id, "--variant", "fused"]
+
+
+def test_after_a_commit_that_breaks_every_study_the_failure_comes_first_and_results_are_old(browser, project):
+    history, other = History(project), Cell("moe", {}, "v")
+    history.run(new(), new(WIDE), new(other))
+    history.run(timed(outputs="changed"), timed(cell=WIDE), timed(cell=other))
+    history.run(*(troubled("failed", Cell(study), "SyntaxError") for study in ("norm", "moe")), publish=True)
+    site = history.project.site
+    with visit(browser, site.as_uri()) as page:
+        page.goto(f"{site.as_uri()}/index.html")
+        assert page.inner_text("h1") == "project: 2 studies failed; 3 open findings"
+        assert page.inner_text(".hero p").startswith("3 cells: 3 old.")
+        assert [text.split()[-1] for text in texts(page, ".finding h3")] == ["moe", "norm", "since"]
+        assert texts(page, "td.now") == ["1 study failed, 1 old", "1 study failed, 2 old"]
+        for name in (study_page("norm"), cell_page(WIDE.id)):
+            page.goto(f"{site.as_uri()}/{name}")
+            assert page.get_attribute(".banner a", "href").endswith(run_page(history.last.id))
+    assert [row["old"] for row in sheet((site / "latest.csv").read_bytes()) if row["variant"]] == ["true"] * 3
+    history.run(timed(), timed(cell=WIDE), publish=True)
+    assert "3 cells: 2 same, 1 old." in (site / "index.html").read_text()
+
+
+def test_any_two_runs_or_machines_are_compared_and_only_pairs_get_a_verdict(browser, nights):
+    with visit(browser, nights) as page:
+
+        def compared(said):
+            page.wait_for_selector(f"#summary:has-text('{said}')")
+            return next(row for row in texts(page, "#cells tbody tr") if row.startswith(f"{CELL.label} "))[18:]
+
+        page.goto(nights + "runs.html")
+        assert len(texts(page, "#runs tbody tr")) == 14
+        page.check("[value='night-09.local']")
+        page.check("[value='night-00.local']")
+        follow(page, "#chosen a")
+        assert page.url == nights + "compare.html?a=night-00.local&b=night-09.local"
+        assert re.fullmatch(r"1 ms 1.05 ms \+5.0% \[\+4.6%, \+5.4%] paired ▲ ?slower ✓ ?exact", compared("3 paired"))
+        page.click("#swap")
+        page.reload()
+        assert re.match(r"1.05 ms 1 ms -4.8% \[-5.1%, -4.4%] paired ▼ ?faster", compared("3 paired"))
+        page.select_option("[name=b]", "night-02.local")
+        assert re.fullmatch(r"1.05 ms 1 ms -4.6% \[-5.1%, -4.0%] via the golden ✓ ?exact", compared("3 via the golden"))
+        page.select_option("[name=a]", "machine:h200")
+        page.select_option("[name=b]", "machine:local")
+        assert compared("latest on local") == "100 µs 1.05 ms +950% not paired"
+        assert {row["measured"] for row in sheet(download(page, "csv"))} == {"not paired", ""}
+        page.goto(nights + "compare.html?a=../index&b=night-09.local")
+        assert page.inner_text("#summary") == "This site has no ../index."
+
+
+def test_a_stage_has_a_history_and_steps_and_a_study_has_its_mean(browser, nights):
+    with visit(browser, nights) as page:
+        page.goto(nights + "index.html")
+        assert len(search(page, "night-00", "Runs")) == 1
+        assert re.search(r"\+200% ▲ ?worse 100 µs → 300 µs", search(page, "reduce", "Steps")[0])
+        follow(page, "[data-found=Steps] a")
+        assert texts(page, "[aria-current]") == ["stage reduce"]
+        assert max(page.locator("canvas").evaluate(LINE_PIXELS)) > 100
+        assert "+200% (worse)" in page.inner_text("#events")
+        assert [row["value"] for row in sheet(download(page, "csv"))] == ["0.0001"] * 5 + ["0.0003"] * 6
+        assert "too little to count: a change must pass 25% and 50 ms" in page.inner_text("main")
+        follow(page, "nav a:text-is('norm')")
+        assert min(page.locator("#mean canvas").evaluate(LINE_PIXELS)) > 20
+        # Of 1.05 ms and 2 ms. An interpreted time says nothing of the others.
+        assert page.inner_text("#picked").startswith("1.45 ms of 2 cells")
+
+
+@pytest.mark.parametrize("ratio", [1, 2])
+def test_axis_labels_keep_their_size_and_a_finger_zooms(browser, nights, ratio):
+    with visit(browser, nights, width=390, device_scale_factor=ratio, has_touch=True) as page:
+        page.add_init_script(AXIS_FONTS)
+        page.goto(nights + cell_page(CELL.id))
+        over = page.locator(".u-over").first
+        over.scroll_into_view_if_needed()
+        assert page.evaluate("[...labels]") == [12 * ratio]
+        box = over.bounding_box()
+        swipe(page, [(box["x"] + share * box["width"], box["y"] + 60) for share in (0.06, 0.15, 0.25, 0.33)])
+        page.wait_for_selector("#points h2:has-text('3 runs in this range')")
+
+
+def swipe(page, places):
+    if BROWSER != "chromium":  # only its protocol can move a finger; elsewhere the page is sent the events
+        kinds = ["pointerdown", *["pointermove"] * (len(places) - 2), "pointerup"]
+        for kind, (x, y) in zip(kinds, places, strict=True):
+            finger = {"pointerType": "touch", "isPrimary": True, "clientX": x, "clientY": y}
+            page.locator(".u-over").first.dispatch_event(kind, finger)
+        return
+    session = page.context.new_cdp_session(page)
+    for i, (x, y) in enumerate(places):
+        finger = {"type": "touchMove" if i else "touchStart", "touchPoints": [{"x": x, "y": y}]}
+        session.send("Input.dispatchTouchEvent", finger)
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+
+def test_scripts_round_every_number_as_python_does(browser, nights):
+    random = np.random.default_rng(0)
+    changes = [0.012451, 0.0125, -0.0005, -0.00049, 0.99996, 1.00496, 50.73, 0, *random.normal(0, 0.7, 1500)]
+    values = [1.234996e-3, 1.125, 999.5, 0.99949e-3, 1048576, 2.5e-5, 0, *10 ** random.uniform(-9, 10, 1500)]
+    with visit(browser, nights) as page:
+        page.goto(nights + "runs.html")
+        sent = json.dumps(shortened(np.array(changes), fraction=True))
+        assert page.evaluate(f"{sent}.map(percent).join('|')").split("|") == [*map(phrases.percent, changes)]
+        for unit in ("s", "B", "J"):
+            own = [*map(round, values)] if unit == "B" else values
+            sent = json.dumps(shortened(np.array(own, float)))
+            shown = page.evaluate(f"{sent}.map((value) => amount(value, '{unit}')).join('|')")
+            assert shown.split("|") == [phrases.amount(value, unit) for value in own]

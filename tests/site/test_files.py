@@ -14,23 +14,28 @@ from tests.support import git, opened, sql
 from tests.support.daemon import fire_due
 from tests.support.scripted import CELL, MACHINE, History, new, report_of, timed, troubled
 from tests.support.site import HOSTILE, OTHER, on_two_machines, sheet
+from watchd.alerts import triage
 from watchd.daemon.status import status
 from watchd.files import put_blob
 from watchd.goldens import moves
 from watchd.host.control import now
+from watchd.judge.findings.culprits import culprit_of
 from watchd.records.bisections import Answer, Bisection, Commit, Target
 from watchd.records.builds import Artefact, Cell, Selection
 from watchd.records.evidence import GpuReading
 from watchd.records.results import Figure, Reference, StudyReport
 from watchd.records.site import Ledger
 from watchd.report import headline
-from watchd.report.page_paths import run_page, study_page
+from watchd.report.page_paths import cell_page, run_page, study_page
 from watchd.report.sheets import as_text
 from watchd.run.recording import record_study
 from watchd.site import attachments, commit_links
+from watchd.site.commit_log import commit_log
 from watchd.site.overdue_warning import dues
 from watchd.site.pages.columns import WORDS
+from watchd.site.pages.commits import between
 from watchd.site.pages.onsets import onsets
+from watchd.site.pages.tables import run_table
 from watchd.site.publishing import publish
 from watchd.store.bisections import add_bisection
 from watchd.store.database import open_store
@@ -77,6 +82,9 @@ def test_the_ledger_gives_each_result_the_word_that_reports_give_it(project):
         old.executemany(insert, list(enumerate(map(to_json, results))))
         migrate(old)
         assert old.execute(columns).fetchall() == sql(project, columns), "an upgrade fills the columns alike"
+        figures = "SELECT name, value, golden, verdict FROM figure_values ORDER BY ALL"
+        assert old.execute(figures).fetchall() == sql(project, figures)
+        assert len(sql(project, figures)) == sum(len(result.figures) for result in results)
 
 
 @pytest.mark.parametrize(
@@ -85,12 +93,14 @@ def test_the_ledger_gives_each_result_the_word_that_reports_give_it(project):
 def test_a_large_runs_page_opens_as_its_report_does(project, odd):
     history = History(project)
     results = [*numbered([timed()] * 70 + odd), *numbered([timed(), *odd[:1]], "zeta")]
+    if len(odd) > 1:
+        history.run(new(results[-1].cell))
     history.run(*results, publish=True)
     page = read(history, run_page(history.last.id))
     assert f"<h1>{headline.headline(report_of(*results))[0]}</h1>" in page
-    assert len(json.loads(re.search(r'"application/json">(.*)</script>', page)[1])["word"]) == len(results)
+    assert len(json.loads(read(history, run_table(history.last.id)).partition("] = ")[2][:-2])["word"]) == len(results)
     if len(odd) > 1:
-        assert "watchd baseline promote norm zeta --run" in page
+        assert f"watchd baseline promote zeta --run {history.last.id} --variant v --case n=1<" in page
         overview = read(history, "index.html")
         assert overview.count("<article") == 100
         assert "And 111 more" in overview
@@ -139,14 +149,19 @@ def test_a_lead_within_the_intervals_or_of_a_wrong_or_advisory_variant_is_not_ca
 def test_a_finding_names_the_commit_that_a_bisection_found(project):
     history, entry = History(project), Entry()
     history.run(new())
-    history.run(timed("slower", 0.1))
+    history.run(timed("slower", 0.1), publish=True)
     answer = Answer((Target(CELL, "slower", ""),), "found", "c" * 40, ("c" * 40,))
-    commits = {"c" * 40: Commit("", "Unroll less")}
+    commits = {"c" * 40: Commit("test", "Unroll less")}
     add_bisection(entry, Bisection("b", "norm", "quick", "a", "d", now(), "found", answers=(answer,), commits=commits))
     with open_store(history.project) as store:
         store.commit(entry)
     publish(history.project)
-    assert 'Bisected to <span class="hash">cccccccc</span> Unroll less' in read(history, "index.html")
+    for page in ("index.html", study_page("norm"), cell_page(CELL.id), run_page(history.last.id)):
+        assert 'Bisected to <span class="hash">cccccccc</span> Unroll less (test)' in read(history, page)
+    assert json.loads(read(history, "latest.json"))["findings"][0]["culprit"]["commit"] == "c" * 40
+    assert "Bisected to cccccccc Unroll less (test)" in project.watchd("alerts", "list", expect=0).out
+    (finding,), found = history.findings(), entry.rows["bisections"][0]["record"]
+    assert culprit_of(finding, [replace(found, machine="h200"), replace(found, time=now() - timedelta(1))]) is None
 
 
 @pytest.mark.parametrize(
@@ -184,7 +199,8 @@ def test_the_overview_counts_neither_what_was_accepted_nor_a_machine_that_left(p
     project.write("watchd.toml", "")
     history.run(state="failed", reason="no compiler", publish=True)
     overview = read(history, "index.html")
-    assert "1 cell: 1 slower." in overview
+    assert "<h1>project: the last run failed; 2 open findings</h1>" in overview
+    assert "1 cell: 1 old." in overview
     assert re.search(rf'href="{run_page(history.last.id)}" title="\S+ the run failed">✕', overview)
 
 
@@ -271,3 +287,47 @@ def test_commit_links_come_from_the_settings_then_the_source_then_the_origin(pro
     ):
         project.write("watchd.toml", f"{(project.root / 'watchd.toml').read_text()}\n{line}")
         assert commit_links.commit_url(opened(project)) == link
+
+
+def test_cells_that_a_later_source_did_not_run_are_counted_as_such(project):
+    history, other = History(project), Cell("moe", {}, "v")
+    history.run(new(), new(other))
+    history.run(timed(), publish=True)
+    assert "1 cell was last measured on an earlier source." in read(history, "index.html")
+
+
+def test_a_kept_page_follows_its_findings_and_offers_no_build_that_is_out_of_date(project):
+    history = History(project)
+    history.run(new())
+    history.run(timed("slower", 0.1), publish=True)
+    page = run_page(history.last.id)
+
+    def fates():
+        return re.findall(r'class="fate"><b>([^<]*)', read(history, page)), "baseline promote" in read(history, page)
+
+    assert fates() == (["Still open"], True)
+    triage.mute(history.project, "norm", "ada", "", None)
+    assert fates() == (["Muted"], True)
+    triage.lift(history.project, "norm")
+    moves.promote(history.project, Selection(), None, "ada", "")
+    assert fates() == (["Accepted"], False)
+    moves.roll_back(history.project, Selection(), "ada", "")
+    assert fates() == (["Still open"], True)
+    for results in ([timed("slower", 0.1)], [timed()], [timed()]):
+        history.run(*results)
+    told = run_page(history.last.id)
+    history.run(timed("slower", 0.2), publish=True)
+    assert fates() == (["Recovered"], False), "a later finding of the same cell is another"
+    assert "It was: +10.0%" in read(history, told), "the message of a recovery links here"
+
+
+def test_commits_that_a_reset_took_out_are_told_from_those_that_came(project):
+    project.write("watchd.toml", "")
+    fork, lost = project.commit("fork"), project.commit("lost")
+    git(project.root, "reset", "--quiet", "--hard", fork)
+    came = project.commit("came")
+    run = report_of().run
+    tips = (replace(run.build, source=replace(run.build.source, commit=one)) for one in (lost, came, "0" * 40))
+    log = commit_log(opened(project), [replace(run, build=build) for build in tips])
+    assert sorted(between(log, lost, came)) == sorted([(lost, True), (came, False)])
+    assert (log.commits[came], between(log, "0" * 40, came)) == (Commit("test", "came"), [])

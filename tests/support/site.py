@@ -16,6 +16,7 @@ from watchd.records.builds import Cell, Machine
 from watchd.records.results import Figure, Reference
 from watchd.site.publishing import publish
 
+BROWSER = os.environ.get("WATCHD_TEST_BROWSER", "chromium")
 OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -42,12 +43,18 @@ NIGHTS = 12
 def browser():
     if not os.environ.get("WATCHD_TEST_ALL"):
         pytest.importorskip("playwright")
-        if not shutil.which("chromium"):
-            pytest.skip("needs chromium")
+        if not shutil.which(BROWSER):
+            pytest.skip(f"needs {BROWSER}")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        if BROWSER == "chromium":
+            launched = playwright.chromium.launch(executable_path=shutil.which(BROWSER), args=OFFLINE)
+        else:  # a stock build, through WebDriver BiDi
+            offline = {"network.dns.disabled": True}
+            launched = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=shutil.which(BROWSER), firefox_user_prefs=offline
+            )
         yield launched
         launched.close()
 
@@ -88,15 +95,19 @@ def on_two_machines(workspace, settings="", h200=""):
     return History(workspace, "\n".join((settings, local, remote, h200)))
 
 
-def staged(result, speedup=None):
-    figures = (Figure("stage:reduce", "s", "measured", 3e-4), Figure("stage:scale", "s", "measured", 6e-4))
+def staged(result, speedup=None, reduce=3e-4):
+    figures = (Figure("stage:reduce", "s", "measured", reduce), Figure("stage:scale", "s", "measured", 6e-4))
     figures += (Figure("energy", "J", "simulated", 2.5),)
+    figures += (Figure("first_call", "s", "measured", 0.0154, 0.01, "same", 0.54, 0.3, 0.7, 0.25),)
     reference = speedup and Reference(speedup, speedup - 0.1, speedup + 0.1, True)
     return replace(result, figures=figures, reference=reference)
 
 
 def nightly_history(workspace):
-    """Twelve nights less the ninth. CELL is slower from the tenth; a faster machine joins on the eighth."""
+    """Twelve nights less the ninth. CELL is slower from the tenth; a faster machine joins on the eighth.
+
+    One of CELL's stages triples on the sixth.
+    """
     history = on_two_machines(workspace, 'site.commit_url = "https://git.example.com/k/commit/{commit}"')
     today = now().replace(hour=2, minute=0, second=0, microsecond=0)
     for night in (night for night in range(NIGHTS) if night != 8):
@@ -106,7 +117,7 @@ def nightly_history(workspace):
         results = [fused, replace(eager, latency=replace(eager.latency, seconds=2e-3)), timed(cell=WIDE)]
         results = results if night else [new(), new(EAGER), new(WIDE)]
         history.run(
-            staged(results[0], 2.0),
+            staged(results[0], 2.0, 3e-4 if night >= 5 else 1e-4),
             staged(results[1]),
             replace(results[2], interpreted=True),
             troubled("skipped", Cell("moe"), "needs cuda"),

@@ -105,6 +105,7 @@ def test_retention_after_a_scheduled_run_leaves_no_dead_link(project, rule):
     retention.prune_when_due(history.project)
     assert sql(project, "SELECT pruned FROM runs ORDER BY started") == [(True,), (True,), (False,), (False,)]
     pages = list(history.project.site.rglob("*.html"))
-    assert len(pages) == 5
+    assert len(pages) == 7
     links = [page.parent / link for page in pages for link in re.findall(r'href="(.*?\.html)"', page.read_text())]
     assert [link for link in links if not link.exists()] == []
+    assert len(list(history.project.site.glob("data/results/*"))) == 4, "a pruned run can still be compared"

@@ -8,16 +8,19 @@ from watchd.host.control import now
 from watchd.judge.findings.following import mutes
 from watchd.judge.steps.cell_steps import step_of, trace_steps
 from watchd.judge.steps.detection import find_shifts
+from watchd.judge.steps.figure_steps import figure_steps
 from watchd.judge.steps.step_alerts import Review, Watched, review
 from watchd.records.builds import Cell
 from watchd.records.history import Examined, Series, SeriesSteps, Step
 from watchd.records.results import Run
 from watchd.store import alerts
 from watchd.store.database import Store
+from watchd.store.figures import cells_with_figures, figure_tracks
 from watchd.store.series import imported_series
 from watchd.store.spool import Entry
 from watchd.store.steps import add_steps, main_runs, measuring_machines, steps_on, stored_steps, timed_cells, tracks
 from watchd.text.patterns import series_chooser
+from watchd.text.phrases import figure_label
 
 
 def steps_in(series: Series, threshold: float) -> tuple[Step, ...]:
@@ -47,10 +50,16 @@ def settle_imported(store: Store) -> None:
 def review_steps(store: Store, entry: Entry, run: Run) -> Review:
     """Adds the steps of the cells that a run timed to the entry, and says which of them are findings."""
     machine, timed = run.machine.name, timed_cells(store, [run.id])
-    if not timed:
+    with_figures = cells_with_figures(store, [run.id])
+    if not timed and not with_figures:
         return Review()
     runs = main_runs(store, machine)
     stored = steps_on(store, machine)
+    for track in figure_tracks(store, [one.id for one in runs], with_figures):  # these are shown, but never announced
+        if (steps := figure_steps(track, runs)) != (stored[track.id].steps if track.id in stored else ()):
+            add_steps(entry, [SeriesSteps(machine, track.id, steps)])
+    if not timed:
+        return Review()
     cells = [
         replace(one, marks=stored[one.cell.id].marks) if one.cell.id in stored else one
         for one in _watch(store, runs, [(cell, threshold) for cell, threshold, _ in timed])
@@ -85,7 +94,14 @@ def examine(store: Store, patterns: Sequence[str], machine: str | None, threshol
     runs = {name: main_runs(store, name) for name in measuring if machine in (None, name)}
     timed = {name: timed_cells(store, [run.id for run in own]) for name, own in runs.items()}
     cells = [cell for own in timed.values() for cell, _, _ in own]
-    wanted = series_chooser(patterns, [*(one.name for one in imported), *(cell.label for cell in cells)])
+    ids = {name: [run.id for run in own] for name, own in runs.items()}
+    figures = [
+        (name, figure_label(track.cell.label, track.name), track)
+        for name, own in ids.items()
+        for track in figure_tracks(store, own, cells_with_figures(store, own))
+    ]
+    names = [*(one.name for one in imported), *(cell.label for cell in cells), *(label for _, label, _ in figures)]
+    wanted = series_chooser(patterns, names)
     least = threshold or store.project.settings.measure.threshold
     found = [
         Examined(one.id, one.name, one.machine, one.unit, len(one.values), steps_in(one, least))
@@ -98,4 +114,8 @@ def examine(store: Store, patterns: Sequence[str], machine: str | None, threshol
             Examined(one.cell.id, one.cell.label, name, "s", len(one.track.run), tuple(one.steps), one.cell)
             for one in _watch(store, runs[name], chosen)
         ]
+    for name, label, track in figures:
+        if wanted(label):
+            steps = figure_steps(track, runs[name], threshold)
+            found.append(Examined(track.id, label, name, track.unit, len(track.run), steps, track.cell, track.name))
     return found

@@ -16,6 +16,7 @@ from watchd.records.builds import Selection
 from watchd.text.redaction import redacted
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_PLACEHOLDERS = ("", "why", "reason", "text", "todo")
 
 
 class Profile(StrEnum):
@@ -46,6 +47,11 @@ def _fraction(number: float | None) -> float | None:
     return number
 
 
+def _reason(text: str) -> str:
+    """What stands in for a reason in an example tells the next reader nothing."""
+    return "" if text.strip(" <>[]{}.…?").lower() in _PLACEHOLDERS else redacted(text)
+
+
 ProjectOption = Annotated[Path | None, option("--project DIR", "The project; by default the nearest at or above here.")]
 Json = Annotated[bool, option("--json", "Print one JSON document.")]
 Studies = Annotated[list[str] | None, argument("[STUDY]...", "Names, or patterns with *. By default, all.")]
@@ -64,7 +70,7 @@ Threshold = Annotated[
 ]
 OneMachine = Annotated[str | None, option("--machine NAME", "Where; by default the local machine, or the only one.")]
 AnyMachine = Annotated[str | None, option("--machine NAME", "Only this machine.")]
-Reason = Annotated[str, option("--reason", "Why; it is kept.", callback=redacted, show_default=False)]
+Reason = Annotated[str, option("--reason", "Why; it is kept.", callback=_reason, show_default=False)]
 Who = Annotated[str | None, option("--who", "By default $WATCHD_USER, or else your login name.")]
 
 

@@ -1,7 +1,7 @@
 """Moves goldens on a user's word: promote, roll back, retire."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from watchd.config.project import Project
@@ -9,6 +9,7 @@ from watchd.errors import BadInput, unknown
 from watchd.goldens.earning import golden_from
 from watchd.host.control import new_id, now
 from watchd.judge.findings.following import silencing
+from watchd.judge.findings.symptoms import FAILING, TROUBLES, symptoms_of
 from watchd.judge.selection import resolved
 from watchd.records.alerts import WHOLE_RUN, Finding
 from watchd.records.builds import Cell, Golden, Selection
@@ -66,8 +67,21 @@ def promote(
                 muted.append(result.cell)
             else:
                 accepted.append((golden, result))
-        move(store, [golden for golden, _ in accepted], f"accepted by {who}")
+        move(store, [golden for golden, _ in accepted], f"accepted by {who}", _arisen_since(store, accepted))
         return Promotion(accepted, refused, unchanged, muted)
+
+
+def _arisen_since(store: Store, accepted: Sequence[tuple[Golden, Result]]) -> set[str]:
+    """The ids of findings that only later runs showed. Whoever accepts an earlier run has not accepted those."""
+    later = {run: runs.runs_after(store, run) for run in {golden.run for golden, _ in accepted} if run}
+    moved = {golden.place: (later[golden.run or ""], result) for golden, result in accepted}
+    found = set()
+    for finding in alerts.findings(store):
+        symptom, (after, result) = finding.symptom, moved.get((finding.machine, finding.symptom.cell.id), ((), None))
+        shown = [one.key for one in symptoms_of(result)] if result else []
+        if finding.run in after and symptom.kind in (*FAILING, *TROUBLES) and symptom.key not in shown:
+            found.add(finding.id)
+    return found
 
 
 def _full_id(text: str, ids: set[str]) -> str:
@@ -143,13 +157,13 @@ def _objection(result: Result) -> str:
     return result.reason or "its outputs could not be compared with the reference's"
 
 
-def move(store: Store, goldens: Sequence[Golden], ending: str) -> None:
-    """Stores new goldens, and closes their cells' findings without a message."""
+def move(store: Store, goldens: Sequence[Golden], ending: str, staying: Collection[str] = ()) -> None:
+    """Stores new goldens, and closes their cells' findings without a message, but for those that are `staying`."""
     entry = Entry()
     add_goldens(store, entry, goldens)
     for machine in {golden.machine.name for golden in goldens}:
         settled = _settled(store, [golden for golden in goldens if golden.machine.name == machine])
-        batch = goldens[0].batch
+        batch, settled = goldens[0].batch, [one for one in settled if one.id not in staying]
         closed = (replace(one, closed=now(), ending=f"{ending} (move {batch})", move=batch) for one in settled)
         alerts.add_findings(entry, closed)
     store.commit(entry)

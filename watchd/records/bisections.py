@@ -86,6 +86,17 @@ class Commit:
 
 
 @dataclass(frozen=True)
+class Culprit:
+    """What a bisection says of one finding."""
+
+    outcome: Outcome
+    commit: str | None
+    suspects: tuple[str, ...]
+    author: str | None
+    subject: str | None
+
+
+@dataclass(frozen=True)
 class Bisection:
     id: str  # the same for the same question
     study: str

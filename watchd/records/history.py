@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from watchd.records.builds import Cell
 
 # Where a step shows: in the values as they stand, in a cell's change against its golden, or in the golden's own time.
 Basis = Literal["values", "paired", "golden"]
+FIGURE_VERDICTS = ("slower", "faster", "worse", "better", "same", "inconclusive", "new", "unjudged")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,24 @@ class Series:
 
 
 @dataclass(frozen=True)
+class FigureTrack:
+    """One figure of one cell over time. The columns are NumPy arrays, oldest first, with NaN for what is missing."""
+
+    cell: Cell
+    name: str
+    unit: str
+    run: Any  # positions in a list of runs
+    value: Any
+    golden: Any
+    verdict: Any  # positions in FIGURE_VERDICTS
+    threshold: Any
+
+    @property
+    def id(self) -> str:
+        return f"{self.cell.id} {self.name}"
+
+
+@dataclass(frozen=True)
 class Step:
     index: int  # the first point after it
     time: datetime
@@ -32,7 +51,7 @@ class Step:
     before: float
     after: float
     commit: str | None = None
-    worse: bool = False
+    worse: bool | None = False  # None: it is not known which way this metric is better
     basis: Basis = "values"
     previous_commit: str | None = None  # that of the last point before it
     run: str | None = None
@@ -72,3 +91,4 @@ class Examined:
     points: int
     steps: tuple[Step, ...]
     cell: Cell | None = None  # None: it was imported
+    figure: str | None = None  # None: the time of a call

@@ -198,6 +198,7 @@ class RunReport:
     run: Run
     studies: tuple[StudyReport, ...] = ()
     accepted: tuple[str, ...] = ()  # ids of the cells whose golden this run became
+    rival: Source | None = None  # what stood in for the goldens, in a comparison
 
     @property
     def results(self) -> list[Result]:

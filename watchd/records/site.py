@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from watchd.records.alerts import Finding, Notice, Silence
-from watchd.records.bisections import Bisection
+from watchd.records.bisections import Bisection, Commit
 from watchd.records.builds import Cell, Golden
-from watchd.records.history import Series, Step
+from watchd.records.history import FigureTrack, Series, Step
 from watchd.records.results import Result, Run, StudyReport
 
 Columns = dict[str, Any]  # NumPy arrays of one length, by name
@@ -44,14 +44,24 @@ class Snapshot:
     latest: dict[str, list[tuple[str, Result]]]  # by machine: each cell's last result, with its run's id
     goldens: dict[tuple[str, str], Golden]  # the current ones, by machine and cell id
     studies: dict[tuple[str, str], StudyReport]  # the last by machine and study, without results
-    findings: list[Finding]
+    findings: list[Finding]  # closed ones too
     first_runs: dict[str, str]  # by finding
-    bisections: list[Bisection]  # newest first
+    bisections: list[Bisection]
     silences: list[Silence]
-    notices: list[Notice]
+    notices: list[Notice]  # those of the feed
+    announced: list[Notice]  # those of all runs that have a page
     steps: dict[tuple[str | None, str], tuple[Step, ...]]
     series: list[Series]
+    figures: dict[str, list[FigureTrack]]  # by machine. Their runs are positions among its runs that are no side runs
     dues: list[Due]
+
+
+@dataclass(frozen=True)
+class CommitLog:
+    """The newest commits that lead to the runs, as far as git still has them. Newest first."""
+
+    commits: dict[str, Commit]
+    parents: dict[str, list[str]]
 
 
 @dataclass(frozen=True)

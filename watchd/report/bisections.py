@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from watchd.records.alerts import Finding
-from watchd.records.bisections import Answer, Bisection, Pairing, Part, Target
+from watchd.records.bisections import Answer, Bisection, Culprit, Pairing, Part, Target
 from watchd.records.builds import fields_of
 from watchd.report import messages
 from watchd.report.documents import cell_json
@@ -54,6 +54,15 @@ def _verdict(answer: Answer) -> str:
         "diverged": "The bad commit is no worse than its fork from the good one: the difference lies on the good side",
         "stopped": f"So far, the {change} probably lies within {number}",
     }[answer.outcome]
+
+
+def culprit_line(culprit: Culprit) -> str:
+    if culprit.commit is None:
+        hashes = " ".join(commit[:8] for commit in culprit.suspects[:MOST_SHOWN])
+        more = " …" * (len(culprit.suspects) > MOST_SHOWN)
+        return f"Bisected to {phrases.count(len(culprit.suspects), 'suspect')}: {hashes}{more}"
+    words = (culprit.commit[:8], culprit.subject, culprit.author and f"({culprit.author})")
+    return f"Bisected to {' '.join(filter(None, words))}" + ", among others" * (culprit.outcome == "spread")
 
 
 def paragraphs(bisection: Bisection) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """Steps in history, for a terminal and as JSON."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC
@@ -20,7 +21,9 @@ BASES = {"values": "", "paired": "against the golden", "golden": "on both sides"
 
 def changes_json(examined: Sequence[Examined]) -> dict[str, Any]:
     changes = [
-        {"series": one.name, "unit": one.unit, "machine": one.machine} | asdict(step) | cell_json(one.cell or WHOLE_RUN)
+        {"series": one.name, "unit": one.unit, "machine": one.machine, "figure": one.figure}
+        | asdict(step)
+        | cell_json(one.cell or WHOLE_RUN)
         for one in examined
         for step in one.steps
     ]
@@ -44,26 +47,30 @@ def changes_report(examined: Sequence[Examined], limit: int) -> list[Text | str]
     series = phrases.count(len(examined) - short, "series", "series")
     lines: list[Text | str] = [line(f"No step in {series}", "bold green")]
     if found:
-        worse, stepped = sum(step.worse for _, step in found), sum(bool(one.steps) for one in examined)
+        words = Counter(phrases.step_word(step.worse) for _, step in found)
+        stepped = sum(bool(one.steps) for one in examined)
+        ways = f"{words['worse']:,} worse, {words['better']:,} better" + f", {words['moved']:,} moved" * (
+            "moved" in words
+        )
         opening = f"{phrases.count(len(found), 'step')} in {stepped:,} of {series}: "
         several = len({one.machine for one in examined}) > 1
         header = ("since", "series", "machine", "step", "", "level", "seen", "commits", "")
         rows = [_row(one, step, several) for one, step in found[:limit]]
-        lines = [line(f"{opening}{worse:,} worse, {len(found) - worse:,} better", "bold"), "", *table(header, rows)]
+        lines = [line(opening + ways, "bold"), "", *table(header, rows)]
     if len(found) > limit:
         lines.append(line(f"  and {len(found) - limit:,} older; --all shows them", "dim"))
     return [*lines, unjudged] if short else lines
 
 
 def _row(one: Examined, step: Step, several: bool) -> list[str | Text]:
-    style = "red" if step.worse else "green"
+    style = {True: "red", False: "green", None: ""}[step.worse]
     commits = dict.fromkeys(commit[:8] for commit in (step.previous_commit, step.commit) if commit)
     return [
         f"{step.time.astimezone(UTC):%Y-%m-%d %H:%M}",
         one.name,
         (one.machine or "") if several else "",
         line(phrases.step_size(step.change), style),
-        line("worse" if step.worse else "better", style),
+        line(phrases.step_word(step.worse), style),
         f"{phrases.amount(step.before, one.unit)} → {phrases.amount(step.after, one.unit)}",
         BASES[step.basis],
         "..".join(commits),

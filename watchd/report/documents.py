@@ -1,4 +1,4 @@
-"""Reports for other programs: JSON, a pull-request comment, and JUnit XML."""
+"""Reports for other programs: JSON and JUnit XML."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -10,13 +10,12 @@ import msgspec
 
 from watchd.judge.findings.symptoms import TROUBLES, symptoms_of, verdicts_of
 from watchd.records.alerts import KINDS, Finding, Silence, Symptom
+from watchd.records.bisections import Culprit
 from watchd.records.builds import Cell, Golden, fields_of
 from watchd.records.results import Result, RunReport, as_one
-from watchd.report.headline import findings_in, headline, probably_slower, word_for
+from watchd.report.headline import word_for
 from watchd.text import phrases
 
-# GitHub refuses a comment of more than 65,536 characters.
-MARKDOWN_BYTES = 60_000
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -73,45 +72,10 @@ def symptom_json(symptom: Symptom) -> dict[str, Any]:
     return cell_json(symptom.cell) | {"kind": symptom.kind, "severity": KINDS[symptom.kind], "text": symptom.text}
 
 
-def finding_json(finding: Finding, silences: Sequence[Silence]) -> dict[str, Any]:
+def finding_json(finding: Finding, silences: Sequence[Silence], culprit: Culprit | None = None) -> dict[str, Any]:
     own = fields_of(finding, "id", "machine", "run", "opened", "closed", "ending")
-    return symptom_json(finding.symptom) | own | {"announced": finding.announced_at, "silences": silences}
-
-
-def markdown(report: RunReport) -> str:
-    findings = findings_in(report)
-    lines = [f"### watchd: {headline(report)[0]}", ""]
-    lines += [_code(report.run.reason), ""] if report.run.reason else []
-    lines += [f"- **{symptom.kind}** {_code(symptom.cell.label)}: {_code(symptom.text)}" for symptom in findings[:30]]
-    lines += [f"- and {len(findings) - 30} more"] if len(findings) > 30 else []
-    lines += [
-        f"- **probably slower** {_code(result.cell.label)}: a larger `--budget` can confirm it"
-        for result in probably_slower(report)[:8]
-    ]
-    lines += ["", f"<details><summary>All {phrases.count(len(report.results), 'cell')}</summary>", ""]
-    lines += ["| cell | verdict | time | change [95%] | outputs | against the reference |", "|---|---|---|---|---|---|"]
-    size = sum(len(text.encode()) + 1 for text in lines)
-    for number, result in enumerate(report.results):
-        row = (
-            _code(result.cell.label).replace("|", "\\|"),
-            word_for(result) + (" (advisory)" if result.advisory else ""),
-            *phrases.time_and_change(result),
-            result.outputs.verdict if result.outputs else "",
-            phrases.speedup_and_words(result),
-        )
-        text = f"| {' | '.join(row)} |"
-        if (size := size + len(text.encode()) + 1) > MARKDOWN_BYTES:
-            lines += ["", f"{len(report.results) - number} more do not fit in a comment."]
-            break
-        lines.append(text)
-    return "\n".join([*lines, "", "</details>", ""])
-
-
-def _code(text: str) -> str:
-    """In a code span nothing is markup, and no @name pings anyone."""
-    text = phrases.shorten(phrases.printable(text), 400)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
+    since = {"announced": finding.announced_at, "silences": silences, "culprit": culprit}
+    return symptom_json(finding.symptom) | own | since
 
 
 def junit(reports: Sequence[RunReport], fail_on: Collection[str]) -> bytes:

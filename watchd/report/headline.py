@@ -3,12 +3,13 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from watchd.judge.findings.symptoms import FAILING, TROUBLES, earns_promotion, symptoms_of, verdicts_of, worst_first
 from watchd.records.alerts import Symptom
 from watchd.records.builds import Cell, spell
 from watchd.records.results import Result, Run, RunReport, StudyReport
+from watchd.report.accepting import accept_command, offers
 from watchd.text.phrases import count
 
 ORDER = (
@@ -24,9 +25,8 @@ ORDER = (
     "skipped",
     "vanished",
 )
-ACCEPTABLE = ("changed", "slower", "worse", "incomparable", "hardware")
 MOST_NAMED = 8
-LONGEST_NARROWING = 120
+MOST_OFFERS = 6
 
 
 def word_for(result: Result) -> str:
@@ -97,29 +97,42 @@ def headline(report: RunReport) -> tuple[str, str]:
     return f"Nothing is wrong: {tally(results)}", "good"
 
 
-def next_steps(report: RunReport) -> list[str]:
+def _stored(run: Run) -> bool:
+    return run.origin not in ("compare", "calibrate")
+
+
+def accept_steps(report: RunReport) -> list[str]:
+    if not _stored(report.run):
+        return []
+    found = offers(report.run, findings_in(report), [result.cell for result in report.results])
+    steps = [f"If intended, accept {offer.what}: {offer.command}" for offer in found[:MOST_OFFERS]]
+    if left := len(found[MOST_OFFERS:]):
+        steps.append(f"The run's page has {count(left, 'more such command')}.")
+    return [*steps, "Add --reason to record why."] if steps else []
+
+
+def next_steps(report: RunReport, measured: Sequence[Cell] = (), quote: Callable[[str], str] = str) -> list[str]:
+    """`measured` are the run's cells, where the report holds only some. Users' text goes through `quote`."""
     run, findings = report.run, findings_in(report)
     kinds, steps = {symptom.kind for symptom in findings}, []
-    stored = run.origin not in ("compare", "calibrate")
+    stored, measured = _stored(run), measured or [result.cell for result in report.results]
     if run.state != "finished" and run.reason:
-        steps.append(run.reason if "/" in run.reason.split()[0] else run.reason[0].upper() + run.reason[1:])
+        steps.append(quote(run.reason if "/" in run.reason.split()[0] else run.reason[0].upper() + run.reason[1:]))
     if kinds & {"wrong", "unstable"}:
         steps.append("Fix the wrong or unstable outputs first: they can't be accepted.")
     if kinds & {"failed", "timeout"}:
         steps.append(f"Read the log: watchd logs {run.id}")
-    if stored and (acceptable := [symptom for symptom in findings if symptom.kind in ACCEPTABLE]):
-        steps.append(f"If this is intended, accept it: {accept_command(run, [symptom.cell for symptom in acceptable])}")
     if stored and "vanished" in kinds:
         steps.append(f"If the vanished cells are gone for good: {retire_command(run)}")
     gains = [one.cell for one in report.results if earns_promotion(one) and one.cell.id not in report.accepted]
     if stored and gains and not kinds:
-        steps.append(f"Faster, with the same bits. To keep the gain: {accept_command(run, gains)}")
+        steps.append(f"Faster, with the same bits. To keep the gain: {accept_command(run, gains, measured)}")
     budgets = [
         budget_to_decide(study, one) or 0 for study in report.studies for one in study.results if not one.advisory
     ]
     larger = f"about --budget {max(budgets)}" if any(budgets) else "a larger --budget"
     if leaning := probably_slower(report):
-        names = [result.cell.label for result in leaning[:MOST_NAMED]]
+        names = [quote(result.cell.label) for result in leaning[:MOST_NAMED]]
         names += [f"and {len(leaning) - MOST_NAMED} more"] if len(leaning) > MOST_NAMED else []
         steps.append(f"Probably slower: {', '.join(names)}. To confirm it, give {larger}.")
     elif any(word_for(result) == "inconclusive" and not result.advisory for result in report.results):
@@ -128,17 +141,10 @@ def next_steps(report: RunReport) -> list[str]:
         steps.append("Only outputs were checked: nothing is known of these cells' times.")
     if run.side:
         steps.append("This is a side run (uncommitted edits or another ref): it makes no golden, alert or trend point.")
-    elif report.accepted and not steps:
+    elif report.accepted and not steps and not kinds:
         cells = count(len(report.accepted), "cell")
         steps.append(f"{cells} got a new golden. Change the code, then run `watchd trigger` again.")
     return steps
-
-
-def accept_command(run: Run, cells: Sequence[Cell]) -> str:
-    studies = sorted({cell.study for cell in cells})
-    # What struck the whole run, such as new hardware, is accepted for every study.
-    named = studies if all(studies) and len(studies) <= 5 else []
-    return shlex.join(["watchd", "baseline", "promote", *named, "--run", run.id, *_narrowing(cells), "--reason", "why"])
 
 
 def retire_command(run: Run) -> str:
@@ -147,19 +153,6 @@ def retire_command(run: Run) -> str:
 
 def _machine_option(run: Run) -> list[str]:
     return ["--machine", run.machine.name] if run.remote else []
-
-
-def _narrowing(cells: Sequence[Cell]) -> list[str]:
-    """Options that accept these cells and no others, where they are few enough to name."""
-    distinct = {cell.id: cell for cell in cells}
-    if len(distinct) > MOST_NAMED or any(cell.variant is None for cell in cells):
-        return []
-    if len(distinct) == 1:
-        words = _cell_options(cells[0])
-        # Reports shorten long text and spell out control characters, after which it would match no cell.
-        if (text := " ".join(words)).isprintable() and len(text) <= LONGEST_NARROWING:
-            return words
-    return [word for name in distinct for word in ("--cell", name[:8])]
 
 
 def _cell_options(cell: Cell) -> list[str]:

@@ -15,18 +15,22 @@ from watchd.judge.findings.symptoms import worst_first
 from watchd.records.alerts import Notice, Symptom
 from watchd.records.builds import fields_of
 from watchd.records.results import Run
+from watchd.report.accepting import ACCEPTABLE, accept_command, ack_command, offers
 from watchd.report.documents import symptom_json
-from watchd.report.headline import ACCEPTABLE, accept_command, commit_range, reproduce_command, retire_command
+from watchd.report.headline import commit_range, reproduce_command, retire_command
 from watchd.report.page_paths import run_page
 from watchd.text import phrases
 
 # Slack takes 50 blocks, 3,000 characters in a text and 150 in a header; a reader takes fewer.
 SLACK_LINES = 10
 SLACK_MACHINES = 4
+SLACK_OFFERS = 6
+SLACK_COMMAND = 700  # a command that was cut short would name the wrong cells
 SLACK_TEXT = 3000
 SLACK_HEADER = 150
 FALLBACK_TEXT = 700  # of each block, so that all fit in one of Mattermost's posts
 JSON_LINES = 500
+ACKNOWLEDGED = ("step", "unwatched")  # no golden moves: these are accepted by a word
 Part = dict[str, Any]  # a text object of Slack's
 _EVENTS = {
     "new": "{kind}",
@@ -104,16 +108,38 @@ def _summary(runs: Mapping[str, Run], notices: Sequence[Notice]) -> str:
     return f"watchd on {where}: {counted(notices)}"
 
 
+def _open(run: Run, notices: Sequence[Notice]) -> list[Notice]:
+    return [notice for notice in notices if notice.run == run.id and notice.event != "recovered"]
+
+
 def _commands(run: Run, notices: Sequence[Notice]) -> tuple[str | None, str | None]:
-    """To reproduce the run's worst finding, and to accept those that can be."""
-    notices = [notice for notice in notices if notice.run == run.id]
-    symptoms = [notice.symptom for notice in notices if notice.event != "recovered"]
-    acceptable = [symptom.cell for symptom in symptoms if symptom.kind in ACCEPTABLE]
-    retire = retire_command(run) if any(symptom.kind == "vanished" for symptom in symptoms) else None
-    steps = [one.finding for one in notices if one.event != "recovered" and one.symptom.kind in ("step", "unwatched")]
-    ack = f"watchd alerts ack {' '.join(steps)} --reason why" if 0 < len(steps) <= SLACK_LINES else None
-    reproduce = _reproduce(run, symptoms[0]) if symptoms else None
+    """To reproduce the run's worst finding, and to accept all of these that can be."""
+    own = _open(run, notices)
+    acceptable = [one.symptom.cell for one in own if one.symptom.kind in ACCEPTABLE]
+    retire = retire_command(run) if any(one.symptom.kind == "vanished" for one in own) else None
+    steps = [one.finding for one in own if one.symptom.kind in ACKNOWLEDGED]
+    ack = f"watchd alerts ack {' '.join(steps)}" if 0 < len(steps) <= SLACK_LINES else None
+    reproduce = _reproduce(run, own[0].symptom) if own else None
     return reproduce, accept_command(run, acceptable) if acceptable else retire or ack
+
+
+def _accept_one(run: Run, notice: Notice) -> str | None:
+    symptom = notice.symptom
+    if notice.event == "recovered" or symptom.kind not in (*ACCEPTABLE, *ACKNOWLEDGED):
+        return None
+    return accept_command(run, [symptom.cell]) if symptom.kind in ACCEPTABLE else ack_command(notice.finding)
+
+
+def _offers(run: Run, notices: Sequence[Notice]) -> list[tuple[str, str]]:
+    """What each command accepts, and the command."""
+    own = _open(run, notices)
+    events = {one.symptom.key: one.event for one in own}
+    grouped = offers(run, [one.symptom for one in own], onset=lambda symptom: events[symptom.key])
+    found = [(offer.what, offer.command) for offer in grouped]
+    found += [("that the vanished cells are gone", retire_command(run))] * any(
+        o.symptom.kind == "vanished" for o in own
+    )
+    return found + [(f"finding {o.finding}", ack_command(o.finding)) for o in own if o.symptom.kind in ACKNOWLEDGED]
 
 
 def _reproduce(run: Run, symptom: Symptom) -> str:
@@ -149,6 +175,7 @@ def _json(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> str:
             "run": notice.run,
             "machine": runs[notice.run].machine.name,
             "event": notice.event,
+            "accept": _accept_one(runs[notice.run], notice),
             "figure": notice.symptom.subject or None,
             "golden_commit": notice.symptom.golden and notice.symptom.golden.commit,
             "between": notice.symptom.between and [source.commit for source in notice.symptom.between],
@@ -179,9 +206,13 @@ def _slack(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> str
     shown = list(runs.values())[:SLACK_MACHINES]
     if reproduce := _commands(shown[0], notices)[0]:
         texts.append(command_text("Reproduce", phrases.printable(reproduce)))
-    for run in shown:
-        if accept := _commands(run, notices)[1]:
-            texts.append(command_text("Accept" + f" on {run.machine.name}" * several, phrases.printable(accept)))
+    offered = [(run, *offer) for run in shown for offer in _offers(run, notices)]
+    fitting = [one for one in offered if len(one[2]) <= SLACK_COMMAND][:SLACK_OFFERS]
+    for run, what, command in fitting:
+        texts.append(plain(phrases.printable(f"If intended, accept {what}" + f" on {run.machine.name}" * several)))
+        texts.append(command_text("Accept", phrases.printable(command)))
+    if len(fitting) < len(offered):
+        texts.append(plain("The run's page has the commands that accept the others."))
     return slack_message(summary, summary, texts, [_context(run, _link(site, run)) for run in shown])
 
 

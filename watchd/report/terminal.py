@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from watchd.judge.causes import listed
 from watchd.judge.findings.symptoms import FAILING, TROUBLES
 from watchd.records.builds import Scalar, spell, spell_case
-from watchd.records.results import Outputs, Result, RunReport, StudyReport
-from watchd.report.headline import budget_to_decide, findings_in, headline, next_steps
+from watchd.records.results import Outputs, RunReport, StudyReport
+from watchd.report import caveats
+from watchd.report.headline import accept_steps, findings_in, headline, next_steps
 from watchd.text import phrases
 
 TONES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
@@ -61,13 +61,11 @@ def request_report(reports: Sequence[RunReport], *, verbose: bool = False) -> li
 
 def run_report(report: RunReport, *, verbose: bool = False) -> list[Text]:
     verdict, tone = headline(report)
-    lines = [line(verdict, TONES[tone]), *map(line, next_steps(report)), *_findings(report)]
+    lines = [line(verdict, TONES[tone]), *map(line, (*next_steps(report), *accept_steps(report))), *_findings(report)]
     for study in report.studies:
         lines += [Text(), *_study(study, verbose)]
     run = report.run
-    drift = max((result.drift for result in report.results), key=len, default=())
-    footer = [f"since the golden: {', '.join(drift) if verbose else listed(drift)}"] if drift else []
-    footer += dict.fromkeys(note for study in report.studies if (note := study.sharing_note))
+    footer = caveats.of_run(report, verbose=verbose)
     source = f", {run.build.source.label}" if run.build else ""
     footer.append(f"run {run.id} on {run.machine.name}, profile {run.profile}{source}")
     lines += [Text(), *(line(text, "dim") for text in footer)]
@@ -106,12 +104,9 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     notes: dict[str, int] = {}
     rows, before = [], None
     for result in study.results:
-        marks = " ".join(f"({notes.setdefault(note, len(notes) + 1)})" for note in _notes(result))
+        marks = " ".join(f"({notes.setdefault(note, len(notes) + 1)})" for note in caveats.of_result(result))
         latency, case = result.latency, spell_case(result.cell.case)
         time, change = phrases.time_and_change(result)
-        caught = latency.detectable if latency and latency.verdict == "inconclusive" else None
-        budget = budget_to_decide(study, result)
-        outlook = (f"could catch {caught:.1%}" if caught else "", f"needs --budget {budget}" if budget else "")
         rows.append(
             (
                 "" if case == before else case,
@@ -122,7 +117,7 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
                 word(result.outputs.verdict if result.outputs else ""),
                 phrases.speedup(result.reference),
                 phrases.against_reference(result),
-                " ".join(filter(None, (", ".join(filter(None, outlook)), marks))),
+                " ".join(filter(None, (caveats.outlook(study, result), marks))),
             )
         )
         before = case
@@ -143,17 +138,6 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
 
 def value(scalar: Scalar) -> str:
     return "" if scalar is None else phrases.number(scalar) if isinstance(scalar, float) else spell(scalar)
-
-
-def _notes(result: Result) -> list[str]:
-    notes = [*filter(None, [result.reason]), *result.notes]
-    if result.latency and result.latency.verdict == "inconclusive":
-        notes.append(result.latency.reason or "the budget ran out")
-    moved = (figure for figure in result.figures if figure.verdict in (*FAILING, "better"))
-    notes += [f"{figure.verdict}: {phrases.figure(figure)}" for figure in moved]
-    if result.advisory and result.outputs and result.outputs.verdict in FAILING:
-        notes.append(phrases.outputs(result.outputs))
-    return notes
 
 
 def _details(study: StudyReport) -> list[Text]:

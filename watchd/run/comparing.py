@@ -90,4 +90,4 @@ def _pair(context: RunContext, options: Options, origin: str, candidate: Source,
     if not reports and run.state == "finished" and (options.selection.cases or options.selection.variants):
         raise BadInput(NO_CELL)
     tidy_caches(project)
-    return RunReport(replace(run, finished=now()), tuple(reports))
+    return RunReport(replace(run, finished=now()), tuple(reports), rival=rival)

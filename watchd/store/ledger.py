@@ -6,7 +6,6 @@ from dataclasses import replace
 from msgspec.json import decode
 
 from watchd.records.alerts import Notice
-from watchd.records.bisections import Bisection
 from watchd.records.results import StudyReport
 from watchd.records.site import Ledger, RunDetails
 from watchd.store.database import AMONG, NUMBERED, Store
@@ -31,7 +30,7 @@ def load_ledger(store: Store, words: Sequence[str]) -> Ledger:
         cases = " ".join(f"WHEN '{word}' THEN {place}" for place, word in enumerate(words))
         return f"(CASE coalesce({column}, '') {cases} ELSE {len(words) - 1} END)::UTINYINT"
 
-    numbers = ", ".join(f"coalesce({name}, 'nan')::FLOAT AS {name}" for name in _NUMBERS)
+    numbers = ", ".join(f"coalesce({name}, 'nan') AS {name}" for name in _NUMBERS)
     status = code("CASE WHEN vanished THEN 'vanished' ELSE status END")
     query = (
         "SELECT * EXCLUDE (figures), least(status, latency, outputs, figures) AS word FROM ("
@@ -106,13 +105,8 @@ def first_runs(store: Store) -> dict[str, str]:
     return dict(rows)
 
 
-def recent_bisections(store: Store) -> list[Bisection]:
-    """Those since the oldest open finding, newest first."""
-    query = (
-        "SELECT record FROM (SELECT record, (record ->> 'time')::TIMESTAMP AS time FROM bisections) "
-        "WHERE time >= (SELECT min(opened) FROM findings WHERE closed IS NULL) ORDER BY time DESC"
-    )
-    return store.records(Bisection, query)
+def notices_with_pages(store: Store) -> list[Notice]:
+    return store.records(Notice, "SELECT record FROM notices WHERE run IN (SELECT id FROM runs WHERE NOT pruned)")
 
 
 def recent_notices(store: Store, runs: int) -> list[Notice]:

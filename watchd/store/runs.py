@@ -143,6 +143,10 @@ def named_runs(store: Store, name: str) -> list[Run]:
     return runs_of(store, name) or [named_run(store, name)]
 
 
+def runs_after(store: Store, name: str) -> set[str]:
+    return set(store.column("SELECT id FROM runs WHERE sequence > (SELECT sequence FROM runs WHERE id = ?)", name))
+
+
 def last_run(store: Store, machine: str) -> Run | None:
     return next(iter(find_runs(store, "machine = ?", machine, limit=1)), None)
 

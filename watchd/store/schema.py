@@ -1,6 +1,6 @@
 """The tables. A released migration is never edited: a change is a new entry at the end."""
 
-from duckdb import DuckDBPyConnection
+from duckdb import CatalogException, DuckDBPyConnection
 
 from watchd.errors import BadInput
 
@@ -32,9 +32,17 @@ _MOVE = r"move: nullif(regexp_extract(record ->> 'ending', ' \(move (\S+)\)$', 1
 _MARKS = """marks: [json_merge_patch(mark, {basis: if((mark ->> 'figure') LIKE 'golden%', 'golden', 'paired')})
     FOR mark IN json_extract(record, '$.marks[*]')]"""
 _OLD_SYMPTOM = "NOT json_exists(record, '$.symptom.step')"
+# A year of records is too much JSON to read at each publication, so figures also get rows of their own.
+_FIGURES = """
+    INSERT INTO figure_values BY NAME SELECT run, cell, unnest(from_json(record -> 'figures', '[{
+        "name": "VARCHAR", "unit": "VARCHAR", "kind": "VARCHAR", "value": "DOUBLE", "golden": "DOUBLE",
+        "verdict": "VARCHAR", "change": "DOUBLE", "low": "DOUBLE", "high": "DOUBLE", "threshold": "DOUBLE"
+    }]'), recursive := true) FROM results WHERE unpacked IS NULL;
+    UPDATE results SET unpacked = true WHERE unpacked IS NULL"""
 # By table: fills in what its rows lack, and leaves the others alone. Each spool entry gets this too, since it may
 # have waited through an upgrade.
 COMPLETIONS = {
+    "results": _FIGURES,
     "runs": _numbering("runs", "started"),
     "deliveries": _numbering("deliveries", "created"),
     "bisections": _numbering("bisections", "(record ->> 'time')::TIMESTAMP"),
@@ -129,6 +137,16 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN sequence BIGINT;
     ALTER TABLE deliveries ADD COLUMN sequence BIGINT;
     ALTER TABLE bisections ADD COLUMN sequence BIGINT;
+    ALTER TABLE results ADD COLUMN unpacked BOOLEAN;
+    CREATE TABLE figure_values (
+        run VARCHAR NOT NULL, cell VARCHAR NOT NULL, name VARCHAR NOT NULL, unit VARCHAR, kind VARCHAR, value DOUBLE,
+        golden DOUBLE, verdict VARCHAR, change DOUBLE, low DOUBLE, high DOUBLE, threshold DOUBLE
+    );
+    CREATE VIEW history AS
+        SELECT started, machine, commit_hash, study, variant, params, status, seconds, golden_seconds, change, low,
+            high, latency, outputs, speedup, interpreted, advisory, run, cell
+        FROM results JOIN runs ON runs.id = run JOIN cells ON cells.id = cell LEFT JOIN builds ON key = runs.build
+        WHERE NOT side ORDER BY sequence, study, position;
     -- What each study's last run watched, so that a cell which leaves in the very next one is noticed.
     UPDATE study_runs SET record = json_merge_patch(record, json_object('coverage', seen.coverage)) FROM (
         SELECT run, study, json_object(
@@ -145,10 +163,12 @@ MIGRATIONS = [
 
 
 def version_of(connection: DuckDBPyConnection) -> int:
-    tables = {name for (name,) in connection.execute("SELECT table_name FROM duckdb_tables()").fetchall()}
-    if tables and "schema_version" not in tables:
-        raise BadInput("the database is not one of watchd's")
-    return int(connection.execute("SELECT max(version) FROM schema_version").fetchall()[0][0]) if tables else 0
+    try:  # every connection asks, and listing the catalogue takes ten times as long
+        return int(connection.execute("SELECT max(version) FROM schema_version").fetchall()[0][0])
+    except CatalogException:
+        if connection.execute("SELECT 1 FROM duckdb_tables()").fetchall():
+            raise BadInput("the database is not one of watchd's") from None
+        return 0
 
 
 def migrate(connection: DuckDBPyConnection) -> None:

@@ -118,6 +118,14 @@ def figure_name(name: str) -> str:
     return f"stage {name[6:]}" if name.startswith("stage:") else ours.get(name, name)
 
 
+def figure_label(cell: str, name: str) -> str:
+    return f"{cell} ({figure_name(name)})"
+
+
+def step_word(worse: bool | None) -> str:
+    return "moved" if worse is None else "worse" if worse else "better"
+
+
 def figure(found: Figure) -> str:
     how = found.reason or change(found.change, found.low, found.high)
     kind = "" if found.kind == "measured" else f" ({found.kind})"

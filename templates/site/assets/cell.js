@@ -1,6 +1,6 @@
 // A cell's history: its change against the golden, its time, and a strip of its output verdicts.
 (() => {
-  const data = JSON.parse($("#data").textContent), LANE = 20;
+  const data = JSON.parse($("#data").textContent), LANE = 20, RUNS = DATA["data/runs.js"];
 
   function pointAt(line, i) {
     const point = { ...RUNS[line.run[i]], interpreted: flagAt(line.interpreted, i) };
@@ -12,16 +12,24 @@
   }
 
   const lines = data.lines.map((line) => {
-    const points = line.run.map((_, i) => pointAt(line, i)).filter((point) => point.id);
-    const moves = RUNS.filter((run) => run?.machine === line.machine && run.environment && run.time > points[0].time && run.time <= points.at(-1).time);
+    const points = line.run.map((_, i) => pointAt(line, i));
+    const moves = RUNS.filter((run) => run.machine === line.machine && run.environment && run.time > points[0].time && run.time <= points.at(-1).time);
     const marks = [...line.marks, ...moves.map(({ time, commit, environment }) => ({ kind: "environment", time, commit, text: environment }))];
     return { machine: line.machine, threshold: line.threshold, points, marks };
   });
   const all = lines.flatMap((line) => line.points);
-  const runLink = (point) => (point.paged ? el("a", { href: `${UP}runs/${point.id}.html` }, moment(point.time)) : moment(point.time));
-  const source = (point) => [commitLink(point.commit), point.dirty && " with edits", " ", point.subject];
   const latency = (point) => verdict(point.status === "ok" ? point.latency : point.status);
+  const trials = (point) => point.paged && point.seconds != null && el("a", { href: `${UP}runs/${point.id}.html?cell=${data.cell}` }, "Trials");
   const alsoWorse = (point) => toneOf(point.word) === "bad" && ![point.latency, point.outputs, point.status].includes(point.word);
+
+  const titles = new Map(data.lines.flatMap((line) => line.figures.map(({ name, title }) => [name, title])));
+  const chosen = titles.has(address.get("figure")) ? address.get("figure") : "";
+  const tabs = [["", "time and outputs"], ...titles].map(([figure, title]) => (
+    el("a", { href: `?${new URLSearchParams(figure && { figure })}#figures`, "aria-current": figure === chosen && "page" }, title)
+  ));
+  $("#figures").append(...tabs);
+  $("#figures").hidden = !titles.size;
+  if (chosen) return showFigure(data, lines, chosen);
 
   function drawVerdicts(u, points, shown) {
     rule(u, 0, "quiet");
@@ -71,7 +79,7 @@
     all.some((point) => point.seconds != null) && {
       title: `Time a call${!interpreted ? "" : interpreted === all.length ? ", interpreted" : ", interpreted in some runs"}`,
       hint: "the thin line is the golden in the same run, so what moves both is the machine",
-      height: () => 190, format: (time) => amount(time, "s", 4), band: ["least", "most"],
+      height: () => 190, format: (time) => tick(time, "s"), band: ["least", "most"],
       curves: [["golden_seconds", { stroke: () => colour("quiet"), width: 0.8, points: { show: false } }], ["seconds"]],
     },
     { title: "Outputs", hint: "", height: (lanes) => 14 + LANE * lanes, range: () => [0, 1], curves: [["none"]], draw: drawStrip },
@@ -85,15 +93,16 @@
     plots: plots.filter(Boolean),
     legend: [...WORDS.keys()].filter((word) => word && word !== "ok" && seen.has(word)).map(verdict),
     describe: (point, several) => [
-      [el("b", {}, runLink(point)), several && [" ", tag(point.machine)], " ", source(point)],
+      [el("b", {}, runLink(point)), several && [" ", tag(point.machine)], " ", sourceOf(point)],
       [
         latency(point), " ", changeOf(point), point.seconds != null && " · ", point.golden_seconds != null && `${amount(point.golden_seconds, "s")} → `,
         timeOf(point), point.outputs && [point.seconds != null && " · ", "outputs ", verdict(point.outputs)], alsoWorse(point) && [" · a stage or metric ", verdict(point.word)],
+        trials(point) && [" · ", trials(point)],
       ],
     ],
     columns: [
-      ["started", "", runLink], ["source", "name wide", source], ["time", "number", timeOf], ["latency", "", latency],
-      ["change [95%]", "", changeOf], ["outputs", "", (point) => verdict(point.outputs)],
+      ["started", "", runLink], ["source", "name wide", sourceOf], ["time", "number", timeOf], ["latency", "", latency],
+      ["change [95%]", "", changeOf], ["outputs", "", (point) => verdict(point.outputs)], ["", "", trials],
     ],
   });
   offerDownloads(data.name, "points", () => all.map((point) => ({

@@ -21,9 +21,10 @@ function lineOf({ tone, dash }, more = {}) {
 }
 
 const axisOf = (more) => ({
-  stroke: () => colour("quiet"), font: `11.5px ${FONT}`, grid: { stroke: () => colour("faint"), width: 1 }, ticks: { show: false }, gap: 6, ...more,
+  // uPlot scales the font by the pixel ratio, and can read only a whole number of pixels.
+  stroke: () => colour("quiet"), font: `12px ${FONT}`, grid: { stroke: () => colour("faint"), width: 1 }, ticks: { show: false }, gap: 6, ...more,
 });
-const valueAxis = (format, more) => axisOf({ size: 64, space: 34, values: (_, ticks) => ticks.map((tick) => (tick == null ? "" : format(tick))), ...more });
+const valueAxis = (format, more) => axisOf({ size: 68, space: 34, values: (_, ticks) => ticks.map((at) => (at == null ? "" : format(at))), ...more });
 
 // Round ticks for a log scale, however few decades it spans.
 function logAxis(format) {
@@ -31,13 +32,13 @@ function logAxis(format) {
     const decades = Math.log10(high / low);
     if (decades < 0.7) {
       const rough = (high - low) / 5, power = 10 ** Math.floor(Math.log10(rough)), step = power * [1, 2, 5, 10].find((m) => m * power >= rough);
-      return Array.from({ length: 7 }, (_, i) => (Math.ceil(low / step) + i) * step).filter((tick) => tick <= high);
+      return Array.from({ length: 7 }, (_, i) => (Math.ceil(low / step) + i) * step).filter((at) => at <= high);
     }
     const ticks = [];
     for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power += Math.ceil(decades / 7)) {
       ticks.push(...(decades < 2.5 ? [1, 2, 5] : [1]).map((m) => m * 10 ** power));
     }
-    return ticks.filter((tick) => tick >= low && tick <= high);
+    return ticks.filter((at) => at >= low && at <= high);
   };
   return valueAxis(format, { splits, filter: (_, ticks) => ticks });
 }

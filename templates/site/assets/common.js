@@ -9,9 +9,16 @@ function el(tag, attributes = {}, ...children) {
     if (typeof value === "function") element[name] = value;
     else if (value != null && value !== false) element.setAttribute(name, value);
   }
-  element.append(...children.flat(3).filter((child) => child != null && child !== false));
+  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
   return element;
 }
+
+// Data that is read only when it is needed. A page opened from a file may load scripts, and nothing else.
+const load = (path) => new Promise((resolve, reject) => {
+  if (globalThis.DATA?.[path]) return resolve(DATA[path]);
+  const onerror = () => reject(new Error(`${path} could not be loaded. Reload the page.`));
+  document.head.append(el("script", { src: `${UP}${path}?${Date.parse(SITE.published)}`, onload: () => resolve(DATA[path]), onerror }));
+});
 
 // Choices live in the address, so that a link shows what its sender saw.
 const address = {
@@ -27,7 +34,19 @@ const address = {
   },
 };
 
-const number = (value) => (Math.abs(value) >= 999.5 && Math.abs(value) < 1e15 ? Math.round(value).toLocaleString("en") : `${+value.toPrecision(3)}`);
+// Numbers come out as watchd/text/phrases.py writes them: rounded from the exact value, and halves to even.
+const formats = new Map();
+function rounded(value, options) {
+  const key = JSON.stringify(options);
+  if (!formats.has(key)) formats.set(key, new Intl.NumberFormat("en", { roundingMode: "halfEven", ...options }));
+  return formats.get(key).format(value.toPrecision(60));
+}
+
+function number(value) {
+  if (Math.abs(value) >= 999.5 && Math.abs(value) < 1e15) return rounded(value, { maximumFractionDigits: 0 });
+  const [digits, power] = rounded(value, { maximumSignificantDigits: 3, notation: "scientific" }).split("E");
+  return power < -4 || power > 2 ? `${digits}e${power < 0 ? "-" : "+"}${`${Math.abs(power)}`.padStart(2, "0")}` : `${+`${digits}e${power}`}`;
+}
 const count = (many, noun) => `${many.toLocaleString("en")} ${noun}${many === 1 ? "" : "s"}`;
 const SCALES = {
   s: [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]],
@@ -35,15 +54,26 @@ const SCALES = {
   other: [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1, ""]],
 };
 
-function amount(value, unit, digits) {
+const scaleOf = (value, scales) => scales.find(([step]) => Math.abs(value) >= step * 0.9995) ?? scales.at(-1);
+
+function amount(value, unit) {
   if (value == null) return "–";
-  const known = unit === "s" || unit === "B", scales = SCALES[known ? unit : "other"];
-  const [scale, name] = scales.find(([step]) => Math.abs(value) >= step * 0.9995) ?? scales.at(-1);
-  const figure = digits ? (+(value / scale).toPrecision(digits)).toLocaleString("en", { maximumSignificantDigits: digits }) : number(value / scale);
-  return !value ? "0" : known ? `${figure} ${name}` : `${figure}${name}${unit === "×" ? "" : " "}${unit}`.trim();
+  const [scale, name] = scaleOf(value, unit === "s" || unit === "B" ? SCALES[unit] : [[1, unit]]);
+  return `${number(value / scale)}${unit === "×" ? "" : " "}${name}`.trim();
 }
 
-const percent = (value) => (value == null ? "" : `${value <= -0.0005 ? "-" : "+"}${Math.abs(100 * value).toFixed(Math.abs(value) >= 1 ? 0 : 1)}%`);
+// For an axis, whose ticks need a fourth digit and have little room.
+function tick(value, unit) {
+  const known = unit === "s" || unit === "B", [scale, name] = scaleOf(value, SCALES[known ? unit : "other"]);
+  const figure = rounded(value / scale, { maximumSignificantDigits: 4 });
+  return !value ? "0" : known ? `${figure} ${name}` : `${figure}${name}${unit === "×" ? unit : ""}`;
+}
+
+function percent(value) {
+  if (value == null) return "";
+  const places = Math.abs(value) >= 1 ? 0 : 1, figure = rounded(Math.abs(100 * value), { minimumFractionDigits: places, maximumFractionDigits: places });
+  return `${value < 0 && +figure !== 0 ? "-" : "+"}${figure}%`;
+}
 const stamp = (seconds) => new Date(seconds * 1e3).toISOString().slice(0, 19) + "Z";
 const moment = (seconds) => `${stamp(seconds).slice(0, 16).replace("T", " ")} UTC`;
 
@@ -54,8 +84,8 @@ function span(milliseconds) {
 
 // A column of verdicts or flags is a string with one letter for each result.
 const WORDS = new Map(SITE.words.map(([word, tone, glyph]) => [word, { tone, glyph }]));
-const wordAt = (letters, i) => SITE.words[letters.charCodeAt(i) - 97][0];
-const flagAt = (letters, i) => letters[i] === "b";
+const wordAt = (letters, i) => SITE.words[letters.charCodeAt(i) - 65][0];
+const flagAt = (letters, i) => letters[i] === "B";
 const toneOf = (word) => WORDS.get(word)?.tone ?? "plain";
 const tag = (text) => el("span", { class: "tag" }, text);
 const verdict = (word) => (word ? el("span", { class: `verdict ${toneOf(word)}` }, el("i", { "aria-hidden": "true" }, WORDS.get(word).glyph), word) : null);
@@ -67,6 +97,9 @@ function commitLink(commit) {
   const href = SITE.commitUrl?.replaceAll("{commit}", encodeURIComponent(commit));
   return el(href ? "a" : "span", { class: "hash", href }, /^[0-9a-f]+$/.test(commit) ? commit.slice(0, 8) : commit);
 }
+
+const runLink = (run) => (run.paged ? el("a", { href: `${UP}runs/${run.id}.html` }, moment(run.time)) : moment(run.time));
+const sourceOf = (run) => [commitLink(run.commit), run.dirty && " with edits", " ", run.subject];
 
 // A table that shows its items a page at a time. Each column is [heading, class, what an item shows].
 function pagedTable(parent, columns, page, extra = () => null) {

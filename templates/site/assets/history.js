@@ -3,7 +3,7 @@
 const MARKS = { golden: ["G", "s2", "golden moved"], step: ["S", "s3", "step"], environment: ["E", "s1", "environment changed"] };
 const flag = (kind) => el("span", {}, el("b", { class: `flag ${MARKS[kind][1]}` }, MARKS[kind][0]), MARKS[kind][2]);
 
-function showHistory({ lines, level, plots, describe, columns, noun, legend = [] }) {
+function showHistory({ lines, level, plots, describe, columns, noun, legend = [], searched = true }) {
   const several = lines.length > 1, DAY = 86400, box = $("#charts"), log = $("[name=log]");
   lines.forEach((line, i) => {
     line.look = lookOf(i);
@@ -14,13 +14,13 @@ function showHistory({ lines, level, plots, describe, columns, noun, legend = []
   const hidden = new Set(address.get("hide").split(",").filter(Boolean).map(decodeURIComponent));
   const asked = ["from", "to"].map((name) => Date.parse(address.get(name)) / 1e3);
   let [from, to] = asked[0] < (asked[1] || last) ? [asked[0], asked[1] || last] : [first, last];
-  let charts = [], shown, times, picked;
+  let charts = [], shown, times, picked = lines.flatMap((line) => line.points).find((point) => point.time === +address.get("point"));
 
   const inView = (kind) => shown.flatMap((line) => line[kind]).filter((item) => item.time >= from && item.time <= to).sort(byTime);
   const bounds = () => [from - ((to - from) * 0.02 || 3600), to + ((to - from) * 0.02 || 3600)];
   const machine = several ? [["machine", "name", (item) => item.line.machine]] : [];
-  const listPoints = pagedTable($("#points"), [columns[0], ...machine, ...columns.slice(1)], 10);
-  const listMarks = pagedTable($("#events"), [
+  const listPoints = columns && pagedTable($("#points"), [columns[0], ...machine, ...columns.slice(1)], 10);
+  const listMarks = columns && pagedTable($("#events"), [
     ["time", "", (mark) => moment(mark.time)], ...machine, ["event", "", (mark) => flag(mark.kind)],
     ["what", "name wide", (mark) => mark.text], ["commit", "", (mark) => commitLink(mark.commit)],
   ], 8);
@@ -46,6 +46,7 @@ function showHistory({ lines, level, plots, describe, columns, noun, legend = []
     for (const u of charts) u.setScale("x", { min, max });
     for (const button of $$("#ranges button")) button.ariaPressed = to === last && Math.abs(Math.min(button.value, last - first) - (to - from)) < 2;
     pick(points.includes(picked) ? picked : points.at(-1));
+    if (!columns) return;
     listPoints(points.reverse());
     listMarks(marks.reverse());
     $("#events").hidden = !marks.length;
@@ -81,6 +82,22 @@ function showHistory({ lines, level, plots, describe, columns, noun, legend = []
   });
   const pointsAt = (i) => shown.flatMap((line) => line.points.filter((point) => point.time === times[i]));
 
+  // uPlot follows only a mouse. A finger that moves up or down still scrolls the page.
+  function dragByTouch(u) {
+    let start;
+    const place = ({ clientX }) => Math.max(0, Math.min(u.over.clientWidth, clientX - u.over.getBoundingClientRect().left));
+    const select = (event, done) => {
+      if (start == null) return;
+      const [left, right] = [start, place(event)].sort((a, b) => a - b);
+      u.setSelect({ left, top: 0, width: right - left > 12 ? right - left : 0, height: u.over.clientHeight }, done);
+      if (done) start = null;
+    };
+    u.over.onpointerdown = (event) => void (start = event.pointerType !== "mouse" && event.isPrimary ? place(event) : null);
+    u.over.onpointermove = (event) => select(event, false);
+    u.over.onpointerup = (event) => select(event, true);
+    u.over.onpointercancel = () => [(start = null), u.setSelect({ width: 0, height: 0 }, false)];
+  }
+
   // A plot gives, for each line, its curves as [key, options], and the keys of its band.
   function draw(plot, i, all) {
     const series = [{}], bands = [], logged = log.checked && plot.format && !plot.range;
@@ -111,6 +128,7 @@ function showHistory({ lines, level, plots, describe, columns, noun, legend = []
       bands,
       hooks: { setSelect: [setSelect], draw: [(u) => drawMarks(u, i === 0 && plot.format), (u) => plot.draw?.(u, inView("points"), shown)] },
     }, data, (at) => pointsAt(at).flatMap((point) => describe(point, several)));
+    dragByTouch(u);
     u.over.onclick = ({ clientX }) => {
       const time = u.posToVal(clientX - u.over.getBoundingClientRect().left, "x");
       pick(inView("points").sort((a, b) => Math.abs(a.time - time) - Math.abs(b.time - time))[0]);
@@ -153,6 +171,10 @@ function showHistory({ lines, level, plots, describe, columns, noun, legend = []
     };
     $("#machines").append(el("label", {}, el("input", { type: "checkbox", value: line.machine, onchange }), lineKey(line.look), line.machine || "no machine"));
   }
+  const lengthOf = (line) => line.points.filter((point) => level(point) != null).length;
+  const short = searched ? lines.filter((line) => lengthOf(line) && lengthOf(line) < SITE.shortest) : [];
+  const lengths = short.map((line) => count(lengthOf(line), noun) + (several && line.machine ? ` on ${line.machine}` : ""));
+  Object.assign($("#short"), { hidden: !short.length, textContent: `Too short to judge for steps: ${lengths.join(", ")}. That takes ${SITE.shortest}.` });
   // On a linear scale, a slow machine would flatten the line of a fast one.
   const levels = lines.map((line) => line.points.map(level).findLast((value) => value > 0)).filter(Boolean);
   const apart = Math.max(...levels) > 4 * Math.min(...levels);

@@ -1,13 +1,7 @@
 // A run's table of results, and the trials behind them.
 (() => {
   const data = JSON.parse($("#data").textContent), order = [...WORDS.keys()];
-  const results = CELLS.map(([id, study, at, variant, paged], i) => {
-    const result = { id, study, at, variant, paged, reason: data.reasons[data.reason[id]] ?? null };
-    for (const key of ["seconds", "change", "low", "high", "speedup"]) result[key] = data[key][i];
-    for (const key of ["word", "status", "latency", "outputs", "speed"]) result[key] = wordAt(data[key], i);
-    for (const key of ["interpreted", "advisory", "compared", "bit_equal"]) result[key] = flagAt(data[key], i);
-    return result;
-  });
+  const results = resultsOf(DATA[data.table]).map((result) => ({ ...result, reason: data.reasons[data.reason[result.id]] ?? null }));
 
   const own = SITE.pages.filter(([, machine]) => machine === data.machine).map(([id]) => id), place = own.indexOf(data.run);
   for (const [step, text] of place < 0 ? [] : [[-1, "← Earlier"], [1, "Later →"]]) {
@@ -45,10 +39,10 @@
       if (round.discarded) write(u.ctx, "✕", (left + right) / 2, u.bbox.top + px(8), "unsure");
     });
     chart(box, `Time a call${result.interpreted ? ", interpreted" : ""}`, "each trial, by round", {
-      height: 200, scales: { x, y: { range: () => range } }, axes: [across, valueAxis((time) => amount(time, "s", 4))],
+      height: 200, scales: { x, y: { range: () => range } }, axes: [across, valueAxis((time) => tick(time, "s"))],
       series: [{}, dots("s1", "paper", 6.5), dots("s0", "s0", 4)], hooks: { drawAxes: [shade] },
     }, ["x", "theirs", "ours"].map((key) => trials.map((trial) => trial[key])), (i) => [
-      el("b", {}, `round ${trials[i].round}`), `candidate ${amount(trials[i].ours, "s", 4)}`, `golden ${amount(trials[i].theirs, "s", 4)}`,
+      el("b", {}, `round ${trials[i].round}`), `candidate ${amount(trials[i].ours, "s")}`, `golden ${amount(trials[i].theirs, "s")}`,
     ]);
     const changes = rounds.map(({ candidate, golden, discarded }) => (golden && !discarded ? median(candidate.map((time, i) => time / (golden[i] || 1))) - 1 : null));
     const interval = (u) => {
@@ -104,19 +98,24 @@
     return [el("small", { class: "narrow" }, "against the reference: "), `${time}, ${bits}`];
   }
 
-  const nameOf = ({ study, variant, at }) => `${variant ? `${study}/${variant}` : study} ${at}`.trim();
+  // A cell's page links here for its trials. That cell comes first, and opens.
+  const asked = (result) => result.id === address.get("cell");
+  const unplotted = (result) => asked(result) && !data.trials[result.id] && [
+    "This page plots the trials only of the cells that stand out. The database has these: ",
+    el("code", { class: "command" }, `FROM rounds WHERE run = '${data.run}' AND cell = '${result.id}'`),
+  ];
   const figures = (result) => toneOf(result.word) !== "plain" && ![result.latency, result.outputs, result.status].includes(result.word);
   const show = pagedTable($("#results"), [
-    ["cell", "name wide", (result) => [el(result.paged ? "a" : "span", { href: result.paged && `${UP}cells/${result.id}.html` }, nameOf(result)), result.advisory && [" ", tag("advisory")]]],
+    ["cell", "name wide", cellLink],
     ["time", "number", timeOf],
     ["latency", "", (result) => verdict(result.status === "ok" ? result.latency : result.status)],
     ["change [95%]", "", changeOf],
     ["", "roomy", bar],
     ["outputs", "", (result) => verdict(result.outputs)],
-    ["against the reference", "", againstReference],
-    ["", "", (result) => data.trials[result.id] && el("button", { type: "button", class: "link", "aria-expanded": "false", onclick: ({ target }) => toggleTrials(target, result) }, "Trials")],
+    ["against the reference", "name", againstReference],
+    ["", "", (result) => data.trials[result.id] && el("button", { type: "button", class: "link", value: result.id, "aria-expanded": "false", onclick: ({ target }) => toggleTrials(target, result) }, "Trials")],
   ], 100, (result) => {
-    const notes = [figures(result) && `a stage or metric is ${result.word}`, result.reason, ...(data.notes[result.id] ?? [])].filter(Boolean);
+    const notes = [figures(result) && `a stage or metric is ${result.word}`, result.reason, ...(data.notes[result.id] ?? []), unplotted(result)].filter(Boolean);
     return notes.length ? el("tr", { class: "under" }, el("td", { colspan: 8 }, notes.map((note) => el("p", { class: "meta" }, note)))) : null;
   });
 
@@ -127,12 +126,17 @@
     $("[role=search]").append(filter.controls.at(-1));
   }
   const rank = ({ word }) => (toneOf(word) === "plain" ? order.length : order.indexOf(word));
-  const worstFirst = [...results].sort((a, b) => rank(a) - rank(b) || (rank(a) < order.length ? Math.abs(b.change) - Math.abs(a.change) : 0));
+  const worstFirst = [...results].sort((a, b) => asked(b) - asked(a) || rank(a) - rank(b) || (rank(a) < order.length ? Math.abs(b.change) - Math.abs(a.change) : 0));
   filter.listeners.push((matches) => {
     const study = $("[name=study]")?.value;
     const found = worstFirst.filter((result) => (!study || result.study === study) && matches(nameOf(result), [result.word, result.latency, result.outputs]));
     show(found);
     return found.length;
+  });
+  addEventListener("DOMContentLoaded", () => {
+    if (!results.some(asked)) return;
+    $$("#results button").find((button) => button.value === address.get("cell"))?.click();
+    $("#results").scrollIntoView();
   });
   offerDownloads(data.run, "results", () => results.map(({ study, at, variant, status, reason, latency, seconds, change, low, high, outputs, speedup, interpreted, advisory, speed, compared, bit_equal }) => ({
     study, case: at, variant: variant || null, machine: data.machine, run: data.run, status, reason, latency: latency || null, seconds, change, low, high,

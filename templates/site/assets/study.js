@@ -1,3 +1,22 @@
+// A study's one line of history on each machine.
+$$("#mean > script").forEach((script) => {
+  const lines = JSON.parse(script.textContent).map(({ machine, cells, interpreted, run, seconds, timed }) => (
+    { machine, marks: [], points: run.map((place, i) => ({ ...DATA["data/runs.js"][place], seconds: seconds[i], timed: timed[i], cells, interpreted })) }
+  ));
+  const share = ({ timed, cells }) => (timed < cells ? `of ${count(cells, "cell")}, of which this run timed ${timed}` : `of ${count(cells, "cell")}`);
+  showHistory({
+    lines,
+    level: (point) => point.seconds,
+    noun: "run",
+    searched: false,
+    plots: [{
+      title: "Geometric mean of the cells' times", hint: "not paired, so it moves with the machine too",
+      height: () => 150, format: (time) => tick(time, "s"), curves: [["seconds"]],
+    }],
+    describe: (point, several) => [[el("b", {}, timeOf(point)), ` ${share(point)} · `, runLink(point), several && [" ", tag(point.machine)], " ", sourceOf(point)]],
+  });
+});
+
 // A study's scaling: one measure along one axis of its grid, with a line for each variant.
 $$(".scaling").forEach((section) => {
   const cells = JSON.parse($("script", section).textContent), distinct = (values) => [...new Set(values)];
@@ -42,13 +61,13 @@ $$(".scaling").forEach((section) => {
     const xs = labels.map((label, i) => (!numeric(axis) ? i : log && labels[0] > 0 ? Math.log(label) : +label));
     const pad = 0.04 * (xs.at(-1) - xs[0]) || 1, look = (variant) => lookOf(variants.indexOf(variant)), format = (value) => amount(value, unit);
     const ticks = (u) => xs.reduce((kept, x) => (kept.length && ((x - kept.at(-1)) / (xs.at(-1) - xs[0])) * u.width < 50 ? kept : [...kept, x]), []);
-    u = chart(card, `${measure} by ${axis}`, at, {
+    u = chart(card, `${measure} by ${axis}${["s", "B", "×", ""].includes(unit) ? "" : `, in ${unit}`}`, at, {
       height: 280,
       scales: {
         x: { time: false, range: () => [xs[0] - pad, xs.at(-1) + pad] },
         y: { distr: log ? 3 : 1, range: (u, low, high) => valueRange(log)(u, log ? low : Math.min(0, low), high) },
       },
-      axes: [axisOf({ size: 28, splits: ticks, values: (_, at) => at.map((x) => labels[xs.indexOf(x)].slice(0, 16)) }), log ? logAxis(format) : valueAxis(format)],
+      axes: [axisOf({ size: 28, splits: ticks, values: (_, at) => at.map((x) => labels[xs.indexOf(x)].slice(0, 16)) }), (log ? logAxis : valueAxis)((value) => tick(value, unit))],
       series: [{}, ...drawn.map((variant) => lineOf(look(variant), { width: 2, spanGaps: true }))],
     }, [xs, ...columns], (i) => [el("b", {}, `${axis}=${labels[i]}`), ...drawn.map((variant, v) => [lineKey(look(variant)), `${variant} ${format(columns[v][i])}`])]);
     card.append(el("p", { class: "legend" }, drawn.map((variant) => el("span", {}, lineKey(look(variant)), variant))));

@@ -10,9 +10,12 @@ from watchd.cli.printing import answer
 from watchd.config.project import Project, open_project
 from watchd.errors import BadInput, unknown
 from watchd.host.control import now, user
+from watchd.judge.findings.culprits import culprit_of
 from watchd.judge.findings.following import silencing
 from watchd.judge.findings.symptoms import worst_first
 from watchd.records.alerts import Finding, Silence
+from watchd.records.bisections import Culprit
+from watchd.report.bisections import culprit_line
 from watchd.report.documents import finding_json
 from watchd.report.messages import trial_message
 from watchd.report.terminal import line, word
@@ -37,21 +40,23 @@ def list_findings(
 ) -> None:
     """List open findings, worst first, and the mutes in force."""
     from watchd.store import alerts
+    from watchd.store.bisections import answered_bisections
     from watchd.store.database import open_store
 
     opened = open_project(project)
     with open_store(opened, machine) as store:
         findings, silences = alerts.findings(store, closed_too=closed), alerts.silences(store)
+        bisections = answered_bisections(store)
     findings.sort(key=lambda finding: (finding.closed is not None, worst_first(finding.symptom)))
     mutes = [silence for silence in silences if silence.kind == "mute" and silence.in_force(now())]
-    listed = [(finding, silencing(finding, silences, now())) for finding in findings]
+    listed = [(finding, silencing(finding, silences, now()), culprit_of(finding, bisections)) for finding in findings]
     lines: list[Text | str] = [count(sum(finding.closed is None for finding in findings), "open finding")]
-    lines += [text for finding, quiet in listed for text in _finding_lines(opened, finding, quiet)]
+    lines += [text for one in listed for text in _finding_lines(opened, *one)]
     lines += [f"{mute.target} is {_describe(mute)}" for mute in mutes]
     answer(as_json, {"findings": [finding_json(*one) for one in listed], "mutes": mutes}, lines)
 
 
-def _finding_lines(project: Project, finding: Finding, silences: list[Silence]) -> list[Text]:
+def _finding_lines(project: Project, finding: Finding, silences: list[Silence], culprit: Culprit | None) -> list[Text]:
     symptom, facts = finding.symptom, [f"since {moment(finding.opened)}"]
     if project.settings.machine:
         facts.insert(0, f"on {finding.machine}")
@@ -63,6 +68,7 @@ def _finding_lines(project: Project, finding: Finding, silences: list[Silence]) 
     return [
         Text.assemble(f"{finding.id}  ", word(symptom.kind), " ", line(symptom.cell.label or "the whole run", "bold")),
         line(indent + symptom.text),
+        *([line(indent + culprit_line(culprit))] if culprit else []),
         line(indent + "; ".join([*facts, *map(_describe, silences)]), "dim"),
     ]
 

@@ -51,7 +51,7 @@ def promote(
     cases: Cases = None,
     variants: Variants = None,
     cells: Annotated[
-        list[str] | None, option("--cell ID", "A cell's id, or its first 8 or more characters; may be repeated.")
+        list[str] | None, option("--cell ID,...", "Cells' ids, or their first 8 or more characters.")
     ] = None,
     reason: Reason = "",
     who: Who = None,
@@ -63,7 +63,8 @@ def promote(
     from watchd.goldens import moves
 
     opened = open_project(project)
-    done = moves.promote(opened, selection(studies, cases, variants), run, who or user(), reason, cells or (), machine)
+    ids = [one.strip() for text in cells or () for one in text.split(",")]
+    done = moves.promote(opened, selection(studies, cases, variants), run, who or user(), reason, ids, machine)
     document = {
         "accepted": [golden_json(golden) for golden, _ in done.accepted],
         "refused": [cell_json(result.cell) | {"reason": why} for result, why in done.refused],

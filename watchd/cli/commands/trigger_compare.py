@@ -30,7 +30,7 @@ from watchd.host.control import new_id, now
 from watchd.judge.findings.symptoms import CAN_FAIL, FAILING, exit_status
 from watchd.records.requests import Options, Request
 from watchd.records.results import RunReport, as_one
-from watchd.report import documents, terminal
+from watchd.report import comment, documents, terminal
 from watchd.scheduling import queue
 from watchd.text.patterns import expanded
 from watchd.text.phrases import count
@@ -130,7 +130,7 @@ def compare(
     with progress() as control:
         report = comparing.compare(opened, machine, control, options, first, second)
     if markdown:
-        print(documents.markdown(report), end="")
+        print(comment.markdown(report, options), end="")
     else:
         _print([report], as_json, verbose, [])
     _conclude([report], failing, junit)

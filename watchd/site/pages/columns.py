@@ -15,6 +15,9 @@ from watchd.report.headline import ORDER
 
 Rows = NDArray[np.intp]
 WORDS = (*ORDER, "ok", "")  # worst first
+# What pages call things that are no result's verdict. Scripts know both lists as one.
+MORE_WORDS = ("better", "unjudged", "moved", "accepted", "old", "finished", "stopped", "running")
+ALL_WORDS = tuple(dict.fromkeys((*WORDS, *KINDS, *MORE_WORDS)))
 _GLYPHS = {
     **dict.fromkeys(("wrong", "failed", "timeout", "broken"), "✕"),
     **dict.fromkeys(("slower", "worse"), "▲"),
@@ -27,15 +30,18 @@ _GLYPHS = {
     "close": "≈",
     "new": "+",
     "running": "…",
+    "old": "◷",
+    "moved": "↕",
+    "recovered": "✓",
 }
 
 
 def tone(word: str) -> str:
     if word in (*FAILING, *TROUBLES) or KINDS.get(word, "warning") != "warning":
         return "bad"
-    if word in ("faster", "better"):
+    if word in ("faster", "better", "recovered"):
         return "good"
-    return "unsure" if word in (*KINDS, "inconclusive", "stopped") and word != "skipped" else "plain"
+    return "unsure" if word in (*KINDS, "inconclusive", "stopped", "old") and word != "skipped" else "plain"
 
 
 def glyph(word: str) -> str:
@@ -76,19 +82,38 @@ def tally(columns: Columns, rows: Rows) -> str:
     return ", ".join(parts + [f"{advisory.sum():,} advisory"] * bool(advisory.any())) or "no cells"
 
 
+def worst(columns: Columns, rows: Rows) -> str:
+    binding = rows[~columns["advisory"][rows]]
+    return WORDS[columns["word"][binding].min()] if len(binding) else "ok"
+
+
+def shortened(values: NDArray[np.float64], *, fraction: bool = False) -> list[float]:
+    """In few digits, but so that a script rounds each as Python rounds the whole number."""
+    digits = 4 if fraction else np.maximum(4 - np.floor(np.log10(np.maximum(np.abs(values), 1e-15))), 2)
+    short = np.rint(values * 10.0**digits)
+    # What lands halfway between two shown values, or on 100%, would be rounded twice: it keeps more digits.
+    last = np.abs(short - 100 * np.trunc(short / 100))
+    halfway = (last == 50) | (((last - 10 * np.trunc(last / 10) == 5) | (np.abs(short) == 1e4)) & fraction)
+    found = short / 10.0**digits
+    if halfway.any():
+        finer = np.rint(values * 10.0 ** (digits + 2))
+        found = np.where(halfway, np.where(finer == 100 * short, values, finer / 10.0 ** (digits + 2)), found)
+    return list(found.tolist())
+
+
+def letters(codes: NDArray[Any]) -> str:
+    return (codes.astype(np.uint8) + ord("A")).tobytes().decode()
+
+
 def packed(columns: Columns, rows: Rows, names: Sequence[str]) -> dict[str, Any]:
-    """Verdicts and flags become one letter each, times keep five digits, and NaN will be null."""
+    """Verdicts and flags become one character each, numbers get shorter, and NaN will be null."""
     found: dict[str, Any] = {}
     for name in names:
         column = columns[name][rows]
         if column.dtype.itemsize == 1:
-            found[name] = (column.astype(np.uint8) + ord("a")).tobytes().decode()
-        elif name in ("change", "low", "high"):
-            found[name] = column.astype(float).round(4).tolist()
+            found[name] = letters(column)
         elif column.dtype.kind == "f":
-            values = column.astype(float)
-            scale = 10.0 ** (4 - np.floor(np.log10(np.maximum(values, 1e-15))))
-            found[name] = ((values * scale).round() / scale).tolist()
+            found[name] = shortened(column, fraction=name in ("change", "low", "high"))
         else:
             found[name] = column.tolist()
     return found

@@ -11,7 +11,7 @@ import msgspec
 
 from watchd.records.alerts import Notice
 from watchd.records.builds import digest_of, spell_case
-from watchd.records.results import Result, Run
+from watchd.records.results import Result
 from watchd.report.documents import cell_json, finding_json
 from watchd.report.messages import counted, in_order
 from watchd.report.sheets import as_text
@@ -25,8 +25,8 @@ BADGE_COLOURS = {"bad": "#b42318", "unsure": "#8a5a00", "good": "#17693a", "plai
 
 def files(site: Site) -> Iterator[File]:
     snapshot = site.snapshot
-    rows = [result_row(site.runs[run], result) for own in site.current.values() for run, result in own]
-    findings = [{"machine": f.machine} | finding_json(f, site.silences[f.id]) for f in site.findings]
+    rows = [result_row(site, run, result) for own in site.current.values() for run, result in own]
+    findings = [{"machine": f.machine} | finding_json(f, site.silences[f.id], site.culprit(f)) for f in site.findings]
     yield from table_files("latest.csv", "results", rows, published=snapshot.time, findings=findings)
     text, tone = standing(site)
     # An image can't tell how old it is, so it says when it was last true.
@@ -45,8 +45,8 @@ def _entry(notices: Sequence[Notice]) -> tuple[str, list[Notice], int]:
     return counted(ordered), ordered[:FEED_LINES], max(0, len(ordered) - FEED_LINES)
 
 
-def result_row(run: Run, result: Result) -> dict[str, Any]:
-    latency, reference = result.latency, result.reference
+def result_row(site: Site, name: str, result: Result) -> dict[str, Any]:
+    run, latency, reference = site.runs[name], result.latency, result.reference
     return cell_json(result.cell) | {
         "machine": run.machine.name,
         "run": run.id,
@@ -64,6 +64,7 @@ def result_row(run: Run, result: Result) -> dict[str, Any]:
         "advisory": result.advisory,
         "speed": reference and reference.speed,
         "bit_equal": reference and reference.bit_equal,
+        "old": (run.machine.name, result.cell.id) in site.old,
     }
 
 

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import zip_longest
 
+import numpy as np
+from markupsafe import Markup
+
+from watchd.judge.findings.symptoms import FAILING, TROUBLES
 from watchd.records.builds import grouped
-from watchd.records.history import Step
 from watchd.records.results import Result, Run
-from watchd.report import page_paths
 from watchd.site.pages import columns
-from watchd.site.pages.rendering import File, Site, script, version
+from watchd.site.pages.means import geometric_mean
+from watchd.site.pages.rendering import QUIET_CHANGE, File, Site, script, sparkline, version
+from watchd.site.pages.run_list import outcome
+from watchd.site.pages.search import all_steps
 from watchd.text import phrases
 
 NIGHTS = 30
@@ -20,6 +25,7 @@ MOST_FINDINGS = 100
 RECENT_RUNS = 15
 RECENT_STEPS = 12
 TONES = ("bad", "unsure", "good", "plain")
+_ORDER = (*FAILING, *TROUBLES, "old", *columns.WORDS, "accepted")
 Slot = tuple[date, list[Run]]
 
 
@@ -36,23 +42,16 @@ class Row:
     squares: list[Square | None]
     word: str  # the worst of its cells now
     tally: str
-
-
-@dataclass(frozen=True)
-class StepLine:
-    step: Step
-    name: str
-    machine: str | None
-    page: str
-    unit: str
-    interpreted: bool = False
+    spark: Markup
 
 
 def standing(site: Site) -> tuple[str, str]:
     """The project's state in a few words, and their tone."""
-    if site.findings:
+    failure = _failure(site)
+    if site.findings or failure:
         loud = [f for f in site.findings if not site.silences[f.id] and columns.tone(f.symptom.kind) == "bad"]
-        return phrases.count(len(site.findings), "open finding"), "bad" if loud else "unsure"
+        parts = (failure, phrases.count(len(site.findings), "open finding") * bool(site.findings))
+        return "; ".join(filter(None, parts)), "bad" if loud else "unsure"
     if any(result.status == "ok" for own in site.current.values() for _, result in own):
         return "no open finding", "good"
     if site.snapshot.series:
@@ -60,9 +59,35 @@ def standing(site: Site) -> tuple[str, str]:
     return "nothing has been measured", "unsure"
 
 
+def _failure(site: Site) -> str:
+    """What keeps cells from being measured at all."""
+    last = {run.machine.name: run for run in site.ledger.runs if not run.side and run.state != "running"}
+    watched = [run for name, run in last.items() if name in site.current or name in site.snapshot.machines]
+    if failed := [run for run in watched if run.state == "failed"]:
+        where = failed[0].machine.name if len(failed) == 1 else phrases.count(len(failed), "machine")
+        return "the last run failed" + f" on {where}" * (len(watched) > 1)
+    whole = (result for own in site.current.values() for _, result in own if result.cell.variant is None)
+    studies = {result.cell.study for result in whole if result.status in TROUBLES}
+    return f"{phrases.count(len(studies), 'study', 'studies')} failed" if studies else ""
+
+
+def _behind(site: Site, machine: str) -> int:
+    """How many cells a later run of another source left out, as a quick profile or a named study does."""
+    own = site.current[machine]
+    sources = {run: build.source.digest for run, _ in own if (build := site.runs[run].build)}
+    cells = ((run, result.cell) for run, result in own if (machine, result.cell.id) not in site.old)
+    return sum(cell.variant is not None and sources.get(run) != sources.get(own[0][0]) for run, cell in cells)
+
+
 def files(site: Site) -> Iterator[File]:
     current = [(machine, result) for machine, own in site.current.items() for _, result in own]
-    index = script("CELLS", [_searchable(site, machine, r) for machine, r in current if r.cell.variant is not None])
+    cells = [(machine, result) for machine, result in current if result.cell.variant is not None]
+    watched = {(machine, result.cell.id) for machine, result in cells}
+    former = [
+        (machine, r) for machine, own in site.snapshot.latest.items() for _, r in own if r.cell.variant is not None
+    ]
+    found = [_searchable(site, machine, r, (machine, r.cell.id) in watched) for machine, r in former]
+    index = script("CELLS", found)
     yield "data/cells.js", index
     studies = sum(len({result.cell.study for _, result in own}) for own in site.current.values())
     most = min(MOST_COLUMNS, max(7, MOST_SQUARES // max(studies, 1)))
@@ -73,31 +98,22 @@ def files(site: Site) -> Iterator[File]:
         "index.html",
         standing=standing(site),
         current=current,
+        cells=cells,
+        behind=sum(_behind(site, machine) for machine in site.current),
         words=words,
         bundles=site.bundles(site.findings, MOST_FINDINGS),
         nights=[night for night, _ in slots],
         grid={machine: _rows(site, machine, slots) for machine, own in site.current.items() if own},
-        runs=[(run, *_outcome(site, run)) for run in site.ledger.runs[: -RECENT_RUNS - 1 : -1]],
-        steps=_steps(site)[:RECENT_STEPS],
+        runs=[(run, *outcome(site, run)) for run in site.ledger.runs[: -RECENT_RUNS - 1 : -1]],
+        steps=all_steps(site)[:RECENT_STEPS],
         index=version(index),
     )
 
 
-def _searchable(site: Site, machine: str, result: Result) -> tuple[str, str, str, str, float | None]:
-    change = result.latency.change if result.latency else None
-    label = phrases.printable(result.cell.label)
-    return result.cell.id, label, machine, site.word(machine, result), change and round(change, 4)
-
-
-def _worst(site: Site, rows: columns.Rows) -> str:
-    binding = rows[~site.ledger.columns["advisory"][rows]]
-    return columns.WORDS[site.ledger.columns["word"][binding].min()] if len(binding) else "ok"
-
-
-def _outcome(site: Site, run: Run) -> tuple[str, str]:
-    rows = site.by_run[run.id]
-    word = _worst(site, rows) if run.state == "finished" else run.state
-    return word, columns.tally(site.ledger.columns, rows) if len(rows) else run.reason or ""
+def _searchable(site: Site, machine: str, result: Result, watched: bool) -> tuple[str, str, str, str, str]:
+    word, change = site.word(machine, result) if watched else "old", result.latency.change if result.latency else None
+    shown = phrases.percent(change) if change is not None and word != "old" else ""
+    return result.cell.id, phrases.printable(result.cell.label), machine, word, shown
 
 
 def _slots(runs: Sequence[Run], most: int) -> list[Slot]:
@@ -128,29 +144,19 @@ def _rows(site: Site, machine: str, slots: Sequence[Slot]) -> list[Row]:
     ledger, rows = site.ledger, {}
     for study, own in sorted(grouped(site.current[machine], lambda one: one[1].cell.study).items()):
         words = {site.word(machine, result) for _, result in own if not result.advisory}
-        worst = next((word for word in (*columns.WORDS, "accepted") if word in words), "ok")
-        rows[study] = Row(study, [None] * len(slots), worst, site.tally([(machine, result) for _, result in own]))
+        worst = next((word for word in _ORDER if word in words), "ok")
+        results = [result for _, result in own]
+        mean = geometric_mean(site, machine, results)
+        spark = sparkline(np.log(mean.seconds).tolist() if mean else [], QUIET_CHANGE)
+        rows[study] = Row(study, [None] * len(slots), worst, site.tally([(machine, one) for one in results]), spark)
     for place, (_, runs) in enumerate(slots):
         for run in (run for run in runs if run.machine.name == machine):
             for _, part in columns.groups(ledger.columns["study"], site.by_run[run.id]):
                 if (row := rows.get(ledger.cells[ledger.columns["cell"][part[0]]].study)) is None:
                     continue
-                word, before = _worst(site, part), row.squares[place]
+                word, before = columns.worst(ledger.columns, part), row.squares[place]
                 if before is None or columns.WORDS.index(word) <= columns.WORDS.index(before.word):
                     row.squares[place] = Square(word, columns.tally(ledger.columns, part), run.id)
             for row in rows.values() if run.state == "failed" else ():
                 row.squares[place] = row.squares[place] or Square("failed", "the run failed", run.id)
     return sorted(rows.values(), key=lambda row: TONES.index(columns.tone(row.word)))
-
-
-def _steps(site: Site) -> list[StepLine]:
-    results = {(machine, r.cell.id): r for machine, own in site.current.items() for _, r in own}
-    series = {one.id: one for one in site.snapshot.series}
-    lines = []
-    for (machine, key), steps in site.snapshot.steps.items():
-        if result := results.get((machine or "", key)):
-            page = page_paths.cell_page(key)
-            lines += [StepLine(step, result.cell.label, machine, page, "s", result.interpreted) for step in steps]
-        elif one := series.get(key):
-            lines += [StepLine(step, one.name, machine, page_paths.series_page(key), one.unit) for step in steps]
-    return sorted(lines, key=lambda line: (line.step.time, abs(line.step.change or 0)), reverse=True)

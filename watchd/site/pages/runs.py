@@ -1,34 +1,54 @@
 """A run's page. Every result is in its table; only those that matter are read in full."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from watchd.records.builds import Cell, Golden, Source, digest_of, grouped, spell_case
+from watchd.judge.findings.symptoms import FAILING, TROUBLES, earns_promotion
+from watchd.records.alerts import Finding, Symptom
+from watchd.records.builds import Golden, Source, digest_of, grouped
 from watchd.records.evidence import GpuReading
-from watchd.records.results import Run, RunReport
+from watchd.records.results import Result, Run, RunReport
 from watchd.records.site import Attachment, RunDetails
 from watchd.report import headline, page_paths
+from watchd.report.accepting import ACCEPTABLE, Offer
+from watchd.report.messages import in_order
 from watchd.site.pages import columns
-from watchd.site.pages.rendering import File, Site, bundled, design, script, version
-from watchd.site.pages.trends import environment_changes
+from watchd.site.pages.commits import between
+from watchd.site.pages.fates import Fate, findings_by_run, moved_by
+from watchd.site.pages.rendering import File, Site, bundled, design
+from watchd.site.pages.run_list import environment_changes
+from watchd.site.pages.tables import Tables, run_table
 from watchd.text import phrases
 
 MOST_READ = 200
 MOST_PLOTTED = 60
 MOST_FINDINGS = 40
-_COLUMNS = ("seconds", "change", "low", "high", "speedup", "word", "status", "latency", "outputs", "speed")
-_FLAGS = ("interpreted", "advisory", "compared", "bit_equal")
-_NOTABLE = [code for code, word in enumerate(columns.WORDS) if columns.tone(word) != "plain"]
+MOST_COMMITS = 30
+# A result shows these. The others are known only from the run's message.
+_OF_RESULTS = (*FAILING, *TROUBLES, "vanished")
+_NOTABLE = np.array([columns.tone(word) != "plain" for word in columns.WORDS])
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A symptom on a run's page, and what has become of it since."""
+
+    symptom: Symptom
+    finding: Finding | None
+    fates: list[Fate]
+    event: str = ""  # of the run's message, where no result shows it
 
 
 class RunPages:
     def __init__(self, site: Site) -> None:
         self.site, self.ledger = site, site.ledger
-        self.listings: dict[bytes, File] = {}
+        self.tables, self.findings = Tables(site), findings_by_run(site.snapshot)
+        self.notices = grouped(site.snapshot.announced, lambda notice: notice.run)
         self.before: dict[str, Run | None] = {}
         last: dict[str, Run] = {}
         for run in self.ledger.runs:
@@ -45,14 +65,23 @@ class RunPages:
         """While this stays the same, so does the page."""
         snapshot, before = self.site.snapshot, self.before[run.id]
         facts = run.state, str(run.finished), len(self.site.by_run[run.id]), before and before.id
-        return digest_of(design(), snapshot.name, snapshot.commit_url, *facts)[:16]
+        since = "" if run.pruned else self._since(run)
+        return digest_of(design(), snapshot.name, snapshot.commit_url, run.pruned, *facts, since)[:16]
+
+    def _since(self, run: Run) -> str:
+        """What has become of the run's findings, and of the goldens of its cells that stand out."""
+        site, rows = self.site, self.site.by_run[run.id]
+        notable = self._ids(self.ledger.columns["cell"][rows[_NOTABLE[self.ledger.columns["word"][rows]]]])
+        goldens = (site.snapshot.goldens.get((run.machine.name, cell)) for cell in sorted(notable))
+        fates = [(one.id, site.fates(one), site.culprit(one)) for one in self.findings[run.id]]
+        return repr((fates, [golden and golden.id for golden in goldens]))
 
     def choose(self, run: Run) -> tuple[set[str], set[str]]:
         """The ids of the cells to read in full, and of those whose trials are plotted."""
         data, rows = self.ledger.columns, self.site.by_run[run.id]
         word, advisory, cells = data["word"][rows], data["advisory"][rows], data["cell"][rows]
         unmeasured = (word == columns.WORDS.index("skipped")) & (data["golden"][rows] >= 0)
-        notable = np.isin(word, _NOTABLE) | unmeasured
+        notable = _NOTABLE[word] | unmeasured
         size = np.nan_to_num(np.where(word == columns.WORDS.index("faster"), -data["high"][rows], data["low"][rows]))
         worst = np.lexsort((-size, word, advisory, ~notable))
         worst = worst if len(rows) <= MOST_PLOTTED else worst[: notable.sum()]
@@ -65,14 +94,15 @@ class RunPages:
         data, rows = self.ledger.columns, self.site.by_run[run.id]
         report = RunReport(run, tuple(known.studies), tuple(golden.cell.id for golden in self.accepted[run.id]))
         verdict, mood = headline.headline(report)
-        findings = headline.findings_in(report)
-        listing = self._listing(run)
-        yield listing
+        results = {result.cell.id: result for result in known.results}
+        shown = self._shown(run, headline.findings_in(report))
+        offers = self._offers(run, shown, results)
+        yield from self.tables.of_run(run)
         reasons = {reason: place for place, reason in enumerate(dict.fromkeys(known.reasons.values()))}
         table: dict[str, Any] = {
             "run": run.id,
             "machine": run.machine.name,
-            **columns.packed(data, rows, (*_COLUMNS, *_FLAGS)),
+            "table": run_table(run.id),
             "speeds": phrases.SPEEDS,
             "reasons": [phrases.printable(reason) for reason in reasons],
             "reason": {cell: reasons[reason] for cell, reason in known.reasons.items()},
@@ -86,41 +116,81 @@ class RunPages:
             report=report,
             title=verdict.partition(":")[0] + f": {columns.tally(data, rows)}" * bool(len(rows)),
             mood=mood,
-            bundles=bundled(findings, lambda symptom: (symptom.kind, symptom.cell.study), MOST_FINDINGS),
-            more_findings=len(findings) > MOST_FINDINGS,
-            results={result.cell.id: result for result in known.results},
+            steps=self._next_steps(report),
+            bundles=bundled(shown, lambda one: (one.symptom.kind, one.symptom.cell.study, one.event), MOST_FINDINGS),
+            more_findings=len(shown) > MOST_FINDINGS,
+            results=results,
+            offers=offers,
             comparisons=self._comparisons(run),
             attachments=attachments,
             readings=_readings([reading for study in known.studies for reading in study.gpu]),
             words={columns.WORDS[code] for code in np.unique(data["word"][rows])},
             partly=len(rows) > MOST_PLOTTED,
-            listing=listing[0],
+            listing=self.tables.listing(rows)[0],
+            most_commits=MOST_COMMITS,
             table=table,
+            stamp=self.stamp(run),
         )
 
     def _ids(self, cells: columns.Rows) -> set[str]:
         return {self.ledger.cells[cell].id for cell in cells.tolist()}
 
-    def _listing(self, run: Run) -> File:
-        """The names of a run's cells, in one file for all the runs that have the same."""
-        places = self.ledger.columns["cell"][self.site.by_run[run.id]]
-        if (key := places.tobytes()) not in self.listings:
-            data = script("CELLS", [self._names(self.ledger.cells[place]) for place in places.tolist()])
-            self.listings[key] = f"data/cells/{version(data)}.js", data
-        return self.listings[key]
+    def _golden_stands(self, run: Run, result: Result) -> bool:
+        """Once it has moved, accepting this run would bring back an old build."""
+        golden = self.site.snapshot.goldens.get((run.machine.name, result.cell.id))
+        return result.golden == (golden and golden.id)
 
-    def _names(self, cell: Cell) -> tuple[str | bool, ...]:
-        names = map(phrases.printable, (cell.study, spell_case(cell.case), cell.variant or ""))
-        return cell.id, *names, cell.id in self.site.charted
+    def _next_steps(self, report: RunReport) -> list[str]:
+        def current(result: Result) -> bool:
+            return not earns_promotion(result) or self._golden_stands(report.run, result)
 
-    def _comparisons(self, run: Run) -> list[tuple[Source, list[str], int]]:
-        """The run before, then each golden build: its source, what else differs, and how many cells it is golden of."""
+        studies = tuple(replace(study, results=tuple(filter(current, study.results))) for study in report.studies)
+        measured = [cell for own in self.site.cells_of(report.run).values() for cell in own]
+        return headline.next_steps(replace(report, studies=studies), measured)
+
+    def _shown(self, run: Run, symptoms: Sequence[Symptom]) -> list[Shown]:
+        """Those of its results, then the rest of its message."""
+        site, by_id = self.site, {one.id: one for one in self.findings[run.id]}
+        later = (one for one in reversed(self.findings[run.id]) if site.places.get(one.run, -1) >= site.places[run.id])
+        by_key, shown = {one.symptom.key: one for one in later}, []
+        for symptom in symptoms:
+            finding, golden = by_key.get(symptom.key), site.snapshot.goldens.get((run.machine.name, symptom.cell.id))
+            promoted = [moved_by(golden)] if golden and (golden.run, golden.action) == (run.id, "promote") else []
+            shown.append(Shown(symptom, finding, site.fates(finding) if finding else promoted))
+        seen = {symptom.key for symptom in symptoms}
+        for notice in in_order(self.notices[run.id]):
+            symptom, finding = notice.symptom, by_id.get(notice.finding)
+            if notice.event == "recovered" or not (symptom.key in seen or symptom.kind in _OF_RESULTS):
+                shown.append(Shown(symptom, finding, site.fates(finding) if finding else [], notice.event))
+        return shown
+
+    def _offers(self, run: Run, shown: Sequence[Shown], results: Mapping[str, Result]) -> dict[str, list[Offer]]:
+        """None for a cell whose findings have ended, whose golden has moved, or that `promote` would refuse."""
+
+        def acceptable(one: Shown) -> bool:
+            if one.event == "recovered" or (one.finding and one.finding.closed):
+                return False
+            result = None if one.event else results[one.symptom.cell.id]
+            return result is None or (self._golden_stands(run, result) and result.capture is not None)
+
+        cells = {one.symptom.cell.id for one in shown if one.symptom.kind in ACCEPTABLE and acceptable(one)}
+        return self.site.offers(
+            run, [o.symptom for o in shown if o.symptom.cell.id in cells and o.event != "recovered"]
+        )
+
+    def _comparisons(self, run: Run) -> list[tuple[Source, list[tuple[str, bool]], list[str], int]]:
+        """The run before, then each golden build: its source, the commits since, what else differs, and its cells."""
         if run.build is None:
             return []
         used = Counter(self.basis[self.ledger.columns["golden"][self.site.by_run[run.id]]].tolist())
         earlier: list[tuple[Run | Golden | None, int]] = [(self.before[run.id], 0)]
         earlier += [(self.ledger.goldens[place], cells) for place, cells in used.most_common() if place >= 0]
-        return [(one.build.source, environment_changes(one, run), n) for one, n in earlier if one and one.build]
+        log, commit = self.site.log, run.build.source.commit
+        return [
+            (one.build.source, between(log, one.build.source.commit, commit), environment_changes(one, run), cells)
+            for one, cells in earlier
+            if one and one.build
+        ]
 
 
 def _readings(readings: Sequence[GpuReading]) -> dict[str, str]:

@@ -7,11 +7,11 @@ from typing import Any
 from watchd.records.builds import grouped, spell, spell_case
 from watchd.records.results import Figure, Reference, Result
 from watchd.report import page_paths
+from watchd.site.pages.columns import shortened
 from watchd.site.pages.downloads import result_row, table_files
-from watchd.site.pages.rendering import SPARK_POINTS, File, Site, sparkline
+from watchd.site.pages.means import geometric_mean
+from watchd.site.pages.rendering import QUIET_CHANGE, SPARK_POINTS, File, Site, sparkline
 from watchd.text import phrases
-
-QUIET_CHANGE = 0.1  # a sparkline's height stands for at least this
 
 
 class Section:
@@ -22,6 +22,8 @@ class Section:
         self.results = results = [result for _, result in own]
         self.older = {result.cell.id: site.runs[run] for run, result in own if run != self.run.id}
         self.tally = site.tally([(machine, result) for result in results])
+        self.mean = geometric_mean(site, machine, results)
+        self.failure = next(filter(None, (site.old.get((machine, result.cell.id)) for result in results)), None)
         self.variants = _roles(results)
         by_case = grouped((r for r in results if r.cell.variant is not None), lambda r: spell_case(r.cell.case))
         self.cases = {case: {result.cell.variant: result for result in row} for case, row in by_case.items()}
@@ -48,11 +50,19 @@ def files(site: Site) -> Iterator[File]:
             bundles=site.bundles(findings, len(findings)),
             words={site.word(section.machine, result) for section in sections for result in section.results}
             | {finding.symptom.kind for finding in findings},
+            means=[_mean(section) for section in sections if section.mean],
             stages_of=_stages,
             fastest=_fastest,
         )
-        rows = [result_row(site.runs[run], result) for own in machines.values() for run, result in own]
+        rows = [result_row(site, run, result) for own in machines.values() for run, result in own]
         yield from table_files(page_paths.study_page(study, "csv"), "results", rows)
+
+
+def _mean(section: Section) -> dict[str, Any]:
+    mean = section.mean
+    assert mean
+    points = {"run": mean.runs.tolist(), "seconds": shortened(mean.seconds), "timed": mean.timed.tolist()}
+    return {"machine": section.machine, "cells": mean.cells, "interpreted": mean.interpreted, **points}
 
 
 def _roles(results: Sequence[Result]) -> dict[str, str]:
@@ -81,7 +91,7 @@ def _point(result: Result) -> dict[str, Any]:
     return {
         "case": {key: phrases.printable(spell(value)) for key, value in (result.cell.case or {}).items()},
         "variant": phrases.printable(result.cell.variant or "") + " (interpreted)" * result.interpreted,
-        "measures": {name: (float(f"{value:.5g}"), unit) for name, (value, unit) in measures.items() if value},
+        "measures": {name: (value, unit) for name, (value, unit) in measures.items() if value},
     }
 
 

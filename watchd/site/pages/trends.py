@@ -4,76 +4,42 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from watchd.judge.causes import changes_between
+import numpy as np
+from numpy.typing import NDArray
+
 from watchd.records.builds import Golden, grouped
-from watchd.records.history import Series, Step
-from watchd.records.results import Result, Run
+from watchd.records.history import FIGURE_VERDICTS, FigureTrack, Series, Step
+from watchd.records.results import Result
 from watchd.report import page_paths
 from watchd.report.changes import BASES
 from watchd.site.pages import columns
 from watchd.site.pages.downloads import table_files
 from watchd.site.pages.rendering import File, Site, script, sparkline, version
+from watchd.site.pages.run_list import MOST_CHANGES
 from watchd.text import phrases
 
-MOST_CHANGES = 12
 _COLUMNS = ("run", "seconds", "golden_seconds", "change", "low", "high", "word", "status", "latency", "outputs")
+_FIGURE_WORDS = np.array([columns.ALL_WORDS.index(word) for word in FIGURE_VERDICTS])
 _MOVES = {"new": "first golden", "promote": "promoted", "ratchet": "ratcheted", "import": "imported"}
 
 
-def environment_changes(before: Run | Golden, after: Run) -> list[str]:
-    """Of the machine, the interpreter, the compiler and the packages."""
-
-    def facts(one: Run | Golden) -> dict[str, str]:
-        machine, environment = one.machine, one.build.environment if one.build else None
-        assert environment
-        python = {"python": environment.python}
-        return machine.hardware | machine.system | python | environment.compiler | environment.packages
-
-    old, new = facts(before), facts(after)
-    return [] if old == new else changes_between(old, new)
-
-
 def cell_files(site: Site) -> Iterator[File]:
-    runs = script("RUNS", _runs(site))
-    yield "data/runs.js", runs
     results = [(site.runs[run], result) for own in site.snapshot.latest.values() for run, result in own]
     latest = grouped(results, lambda one: one[1].cell.id)
     moves = grouped(site.ledger.goldens, lambda golden: golden.place)
     findings = grouped(site.findings, lambda finding: finding.symptom.cell.id)
-    edition = version(runs)
+    tracks = {name: grouped(own, lambda track: track.cell.id) for name, own in site.snapshot.figures.items()}
+    main = grouped((run for run in site.ledger.runs if not run.side), lambda run: run.machine.name)
+    places = {name: np.array([site.places[run.id] for run in own]) for name, own in main.items()}
     for key in site.charted:
         own, page = latest[key], page_paths.cell_page(key)
         cell = own[0][1].cell
         lines = [_line(site, run.machine.name, result, moves[run.machine.name, key]) for run, result in own]
-        data = {"name": phrases.printable(cell.label), "unit": "s", "lines": lines}
-        yield site.render(page, "cell.html", cell=cell, latest=own, findings=findings[key], data=data, runs=edition)
-
-
-def _runs(site: Site) -> list[dict[str, Any] | None]:
-    """Cells' pages name runs by their place in this list."""
-    found: list[dict[str, Any] | None] = []
-    last: dict[str, Run] = {}
-    for run in site.ledger.runs:
-        if run.side or run.build is None:
-            found.append(None)
-            continue
-        source, before = run.build.source, last.get(run.machine.name)
-        changes = environment_changes(before, run) if before else []
-        more = [f"and {len(changes) - MOST_CHANGES} more"] * (len(changes) > MOST_CHANGES)
-        last[run.machine.name] = run
-        found.append(
-            {
-                "id": run.id,
-                "time": run.started.timestamp(),
-                "machine": run.machine.name,
-                "commit": source.commit,
-                "dirty": source.dirty,
-                "subject": phrases.printable(source.subject or ""),
-                "paged": not run.pruned,
-                "environment": phrases.printable(", ".join(changes[:MOST_CHANGES] + more)),
-            }
-        )
-    return found
+        for line in lines:
+            machine = line["machine"]
+            line["figures"] = [_figure(site, machine, track, places[machine]) for track in tracks[machine][key]]
+        data = {"name": phrases.printable(cell.label), "cell": key, "unit": "s", "lines": lines}
+        yield site.render(page, "cell.html", cell=cell, latest=own, findings=findings[key], data=data)
 
 
 def _line(site: Site, machine: str, result: Result, moves: Sequence[Golden]) -> dict[str, Any]:
@@ -86,6 +52,21 @@ def _line(site: Site, machine: str, result: Result, moves: Sequence[Golden]) -> 
             *(_step(step, "s", result.interpreted) for step in steps),
         ],
         **columns.packed(site.ledger.columns, site.trends[machine, result.cell.id], (*_COLUMNS, "interpreted")),
+    }
+
+
+def _figure(site: Site, machine: str, track: FigureTrack, places: NDArray[np.int64]) -> dict[str, Any]:
+    """`places` are those of the machine's runs in the ledger. Most figures are in every run of their cell."""
+    runs, usual = places[track.run], site.ledger.columns["run"][site.trends[machine, track.cell.id]]
+    return {
+        "name": track.name,
+        "title": phrases.printable(phrases.figure_name(track.name)),
+        "unit": phrases.printable(track.unit),
+        "run": None if np.array_equal(runs, usual) else runs.tolist(),
+        "value": columns.shortened(track.value),
+        "golden": columns.shortened(track.golden),
+        "verdict": columns.letters(_FIGURE_WORDS[track.verdict]),
+        "marks": [_step(step, track.unit) for step in site.snapshot.steps.get((machine, track.id), ())],
     }
 
 
@@ -103,7 +84,7 @@ def _move(site: Site, golden: Golden) -> dict[str, Any]:
 
 def _step(step: Step, unit: str, interpreted: bool = False) -> dict[str, Any]:
     size = f"{phrases.step_size(step.change)} {BASES[step.basis]}".rstrip()
-    text = f"{size} ({'worse' if step.worse else 'better'}), "
+    text = f"{size} ({phrases.step_word(step.worse)}), "
     text += f"{phrases.amount(step.before, unit)} → {phrases.amount(step.after, unit)}" + " interpreted" * interpreted
     return _mark("step", step.time, "; ".join((text, *step.alongside[:MOST_CHANGES])), step.commit)
 
@@ -130,7 +111,7 @@ def series_files(site: Site) -> Iterator[File]:
             yield site.render(page_paths.series_page(series.id), "series.html", series=series, shared=shared)
             last = steps[series.id][-1] if steps[series.id] else None
             spark = sparkline(series.values, 0.1 * abs(series.values[-1]))
-            listed.append((series, spark, last, last and ("worse" if last.worse else "better")))
+            listed.append((series, spark, last, last and phrases.step_word(last.worse)))
     if listed:
         yield site.render("imported.html", "imported.html", listed=listed)
         yield from table_files("imported.csv", "series", [_last_point(series) for series in site.snapshot.series])
