@@ -1,4 +1,4 @@
-# Copy to .github/workflows/watchd.yml, and set WATCHD_SOURCE.
+# Copy to .github/workflows/watchd.yml, and put your copy of watchd in place of your/watchd, twice.
 # The nightly job needs goldens in the repository: run `watchd trigger` on a pushed commit, then
 # `watchd baseline export`, and commit baselines/.
 name: watchd
@@ -14,7 +14,7 @@ permissions:
 
 env:
   # watchd is not on PyPI: give a git URL, or a path in this repository.
-  WATCHD_SOURCE: git+https://example.com/your/watchd.git@main
+  WATCHD_SOURCE: git+https://github.com/your/watchd.git@main
 
 defaults:
   run:
@@ -40,34 +40,14 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - name: Install
-        run: pip install "$WATCHD_SOURCE" # and what the studies import
-      - name: Compare with the base
-        run: watchd compare HEAD^1 HEAD --markdown --junit "$RUNNER_TEMP/watchd.xml" | tee "$RUNNER_TEMP/watchd.md" "$GITHUB_STEP_SUMMARY"
-      - name: Comment
-        # A fork's token can't write; its report is in the job's summary.
-        if: ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository }}
-        env:
-          GH_TOKEN: ${{ github.token }}
-          NUMBER: ${{ github.event.pull_request.number }}
-        run: |
-          if [ -s "$RUNNER_TEMP/watchd.md" ]; then
-            # All workflows comment as one user, so a mark tells which comment is watchd's.
-            { echo "<!-- watchd -->"; cat "$RUNNER_TEMP/watchd.md"; } > "$RUNNER_TEMP/comment.md"
-            issues="repos/$GITHUB_REPOSITORY/issues"
-            ours='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith("<!-- watchd -->"))) | .id'
-            id=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$ours" | tail -n 1)
-            if [ -n "$id" ]; then
-              gh api --silent --method PATCH "$issues/comments/$id" --field "body=@$RUNNER_TEMP/comment.md"
-            else
-              gh api --silent --method POST "$issues/$NUMBER/comments" --field "body=@$RUNNER_TEMP/comment.md"
-            fi
-          fi
+      # Install here what the studies import.
+      - uses: your/watchd/deploy/action@main
+        id: watchd
       - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && steps.watchd.outputs.junit }}
         with:
           name: watchd-junit
-          path: ${{ runner.temp }}/watchd.xml
+          path: ${{ steps.watchd.outputs.junit }}
 
   # A fresh runner remembers no findings, so one that is still open is announced every night.
   nightly:

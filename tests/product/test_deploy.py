@@ -59,12 +59,11 @@ def step(start, folder, temporary):
     env = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "RUNNER_TEMP": str(temporary),
-        "GITHUB_STEP_SUMMARY": str(temporary / "summary"),
     }
     return subprocess.run(["bash", "-eo", "pipefail", "-c", command], cwd=folder, env=env).returncode
 
 
-def test_the_workflow_catches_a_change_in_a_pull_request_and_at_night(project, tmp_path):
+def test_the_workflow_catches_a_change_at_night(project, tmp_path):
     project.write("studies/one.py", STUDY)
     project.commit()
     project.trigger(expect=0)
@@ -73,12 +72,6 @@ def test_the_workflow_catches_a_change_in_a_pull_request_and_at_night(project, t
     project.edit("studies/one.py", "return 1", "return 2")
     project.commit()
     report = tmp_path / "watchd.xml"
-
-    git(tmp_path, "clone", "--quiet", "--depth=2", project.root.as_uri(), "shallow")
-    assert step("watchd compare", tmp_path / "shallow", tmp_path) == 1
-    assert "**changed**" in (tmp_path / "watchd.md").read_text()
-    assert ElementTree.parse(report).find(".//failure") is not None
-    report.unlink()
 
     git(tmp_path, "clone", "--quiet", project.root.as_uri(), "whole")
     assert step("watchd baseline import", tmp_path / "whole", tmp_path) == 0
