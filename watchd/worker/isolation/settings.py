@@ -20,7 +20,7 @@ def read() -> Values:
     for name, setting in _known(*adapters.active()).items():
         try:
             values[name] = setting.get()
-        except (AttributeError, RuntimeError):  # not in this release, or PyTorch's two ways to set it were mixed
+        except Exception:  # not in this release, or PyTorch's two ways to set it were mixed
             continue
     return values
 
