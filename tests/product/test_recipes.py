@@ -44,6 +44,7 @@ def test_a_torchrun_job(recipes):
 
 def test_a_server_s_percentiles(recipes):
     recipes.edit("load.py", "range(500)", "range(20)")
-    (result,) = run_here(recipes, "serving", budget=0.01).results
+    recipes.edit("studies/serving.py", "Study(grid", "Study(timed=False, grid")
+    (result,) = run_here(recipes, "serving").results
     figures = {figure.name: figure.value for figure in result.figures}
     assert result.outputs.verdict == "new" and 0 < figures["p90"] <= figures["p99"]

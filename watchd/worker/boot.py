@@ -12,9 +12,6 @@ if __name__ == "__main__":
     sys.modules["watchd"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["watchd"])
 
-    from watchd.worker.shipped import hide_shipped_kernels
-
-    hide_shipped_kernels()
     from watchd.worker.serve import serve
 
     requests, replies = map(int, sys.argv[1:])
