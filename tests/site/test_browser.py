@@ -88,6 +88,11 @@ def served(project):
 
 
 def download(page, kind):
+    if BROWSER != "chromium":  # its driver reports no download, so the file is read as the page hands it over
+        page.evaluate("() => { URL.createObjectURL = (blob) => ((window.saved = blob), 'blob:') }")
+        page.evaluate("() => { HTMLAnchorElement.prototype.click = () => {} }")
+        page.click(f"[data-download={kind}]")
+        return page.evaluate("saved.text()").encode()
     with page.expect_download() as started:
         page.click(f"[data-download={kind}]")
     return started.value.path().read_bytes()
@@ -136,7 +141,7 @@ def test_a_real_alert_leads_to_the_guilty_run(browser, project, receiver, served
             for name, said in (("k.log", "said by the study"), ("report.txt", "made by the study")):
                 follow(page, f"a:text-is('{name}')")
                 assert said in page.inner_text("body")
-                page.go_back()
+                page.goto(link.replace(served, base))
             follow(page, "#neighbours a")
             assert page.inner_text("h1").startswith("Goldens recorded")
             follow(page, "a.home")
@@ -292,7 +297,7 @@ def test_hostile_names_stay_text_and_every_page_fits_a_phone(browser, project):
             page.goto(f"{site.as_uri()}/{name}")
             page.wait_for_selector("main tbody tr >> visible=true")
             assert page.locator("main img").count() == 0
-            assert page.evaluate("document.documentElement.scrollWidth") == 360, name
+            assert page.locator("html").evaluate("page => page.scrollWidth - page.clientWidth") == 0, name
             shown = page.inner_text("main")
             assert HOSTILE[0] in shown
             assert "\u202e" not in shown

@@ -43,6 +43,11 @@ class Shown:
     fates: list[Fate]
     event: str = ""  # of the run's message, where no result shows it
 
+    @property
+    def likeness(self) -> tuple[str, str, str, bool]:
+        """The page folds those that are alike, but never an open one under one that has been dealt with."""
+        return self.symptom.kind, self.symptom.cell.study, self.event, bool(self.fates)
+
 
 class RunPages:
     def __init__(self, site: Site) -> None:
@@ -117,7 +122,7 @@ class RunPages:
             title=verdict.partition(":")[0] + f": {columns.tally(data, rows)}" * bool(len(rows)),
             mood=mood,
             steps=self._next_steps(report),
-            bundles=bundled(shown, lambda one: (one.symptom.kind, one.symptom.cell.study, one.event), MOST_FINDINGS),
+            bundles=bundled(shown, lambda one: one.likeness, MOST_FINDINGS),
             more_findings=len(shown) > MOST_FINDINGS,
             results=results,
             offers=offers,
