@@ -473,10 +473,10 @@ def test_scripts_round_every_number_as_python_does(browser, nights):
     values = [1.234996e-3, 1.125, 999.5, 0.99949e-3, 1048576, 2.5e-5, 0, *10 ** random.uniform(-9, 10, 1500)]
     with visit(browser, nights) as page:
         page.goto(nights + "runs.html")
-        sent = json.dumps(shortened(np.array(changes), fraction=True))
+        sent = json.dumps(shortened(np.array(changes), fraction=True).tolist())
         assert page.evaluate(f"{sent}.map(percent).join('|')").split("|") == [*map(phrases.percent, changes)]
         for unit in ("s", "B", "J"):
             own = [*map(round, values)] if unit == "B" else values
-            sent = json.dumps(shortened(np.array(own, float)))
+            sent = json.dumps(shortened(np.array(own, float)).tolist())
             shown = page.evaluate(f"{sent}.map((value) => amount(value, '{unit}')).join('|')")
             assert shown.split("|") == [phrases.amount(value, unit) for value in own]

@@ -33,7 +33,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Key]) -> defaultdict[Key, lis
 
 def spell(value: Scalar) -> str:
     """A case value as it is printed, and as `--case` takes it."""
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else str(value) if type(value) is int else json.dumps(value)
 
 
 def spell_case(case: Case | None) -> str:

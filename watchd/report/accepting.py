@@ -62,7 +62,7 @@ def accept_command(run: Run, cells: Sequence[Cell], measured: Sequence[Cell] = (
     if not all(studies):  # what struck the whole run, such as new hardware, is accepted for every study
         return shlex.join(["watchd", "baseline", "promote", "--run", run.id])
     named = studies if len(studies) <= 5 and all(map(_PLAIN.fullmatch, studies)) else []
-    narrowing = _by_name(cells, measured) if named else None
+    narrowing = _by_name(cells, measured) if named and measured else None
     if narrowing is None:
         narrowing = ["--cell", ",".join(dict.fromkeys(cell.id[:8] for cell in cells))]
     return shlex.join(["watchd", "baseline", "promote", *named, "--run", run.id, *narrowing])
@@ -80,8 +80,8 @@ def _by_name(cells: Sequence[Cell], measured: Sequence[Cell]) -> list[str] | Non
         words += [word for key, (text,) in chosen.cases.items() for word in ("--case", f"{key}={text}")]
         # Reports shorten long text and spell out control characters, after which it would match no cell.
         legible = (text := " ".join(words)).isprintable() and len(text) <= LONGEST_NARROWING
-        exact = {cell.id for cell in measured if chosen.allows(cell)} == wanted
-        if exact and legible and all(map(_PLAIN.fullmatch, chosen.cases)):
+        exact = (chosen.allows(cell) == (cell.id in wanted) for cell in measured)
+        if legible and all(map(_PLAIN.fullmatch, chosen.cases)) and all(exact):
             return words
     return None
 

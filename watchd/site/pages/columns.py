@@ -18,6 +18,8 @@ WORDS = (*ORDER, "ok", "")  # worst first
 # What pages call things that are no result's verdict. Scripts know both lists as one.
 MORE_WORDS = ("better", "unjudged", "moved", "accepted", "old", "finished", "stopped", "running")
 ALL_WORDS = tuple(dict.fromkeys((*WORDS, *KINDS, *MORE_WORDS)))
+_AT_ONCE = 1 << 14
+_POWERS = 10.0 ** np.arange(20)
 _GLYPHS = {
     **dict.fromkeys(("wrong", "failed", "timeout", "broken"), "✕"),
     **dict.fromkeys(("slower", "worse"), "▲"),
@@ -87,18 +89,29 @@ def worst(columns: Columns, rows: Rows) -> str:
     return WORDS[columns["word"][binding].min()] if len(binding) else "ok"
 
 
-def shortened(values: NDArray[np.float64], *, fraction: bool = False) -> list[float]:
+def shortened(values: NDArray[np.float64], *, fraction: bool = False) -> NDArray[np.float64]:
     """In few digits, but so that a script rounds each as Python rounds the whole number."""
-    digits = 4 if fraction else np.maximum(4 - np.floor(np.log10(np.maximum(np.abs(values), 1e-15))), 2)
-    short = np.rint(values * 10.0**digits)
+    sizes = np.fmax(np.abs(values), 1e-15)
+    scale = 1e4 if fraction else _POWERS[np.clip(4 - np.floor(np.log10(sizes)), 2, 19).astype(np.intp)]
+    short = np.rint(values * scale)
+    found = short / scale
     # What lands halfway between two shown values, or on 100%, would be rounded twice: it keeps more digits.
-    last = np.abs(short - 100 * np.trunc(short / 100))
-    halfway = (last == 50) | (((last - 10 * np.trunc(last / 10) == 5) | (np.abs(short) == 1e4)) & fraction)
-    found = short / 10.0**digits
+    digits = np.fmin(np.rint(sizes * scale), 1e15).astype(np.int64)
+    halfway = digits % 100 == 50
+    if fraction:
+        halfway |= (digits % 10 == 5) | (digits == 10_000)
     if halfway.any():
-        finer = np.rint(values * 10.0 ** (digits + 2))
-        found = np.where(halfway, np.where(finer == 100 * short, values, finer / 10.0 ** (digits + 2)), found)
-    return list(found.tolist())
+        finer = np.rint(values * scale * 100)
+        found = np.where(halfway, np.where(finer == 100 * short, values, finer / (scale * 100)), found)
+    return np.asarray(found)
+
+
+def shorten_all(columns: Columns) -> None:
+    """In place, and a slice at a time to spare memory. Page by page, it would take several times as long."""
+    for name, column in columns.items():
+        for start in range(0, len(column) if column.dtype.kind == "f" else 0, _AT_ONCE):
+            part = column[start : start + _AT_ONCE]
+            part[:] = shortened(part, fraction=name in ("change", "low", "high"))
 
 
 def letters(codes: NDArray[Any]) -> str:
@@ -106,14 +119,6 @@ def letters(codes: NDArray[Any]) -> str:
 
 
 def packed(columns: Columns, rows: Rows, names: Sequence[str]) -> dict[str, Any]:
-    """Verdicts and flags become one character each, numbers get shorter, and NaN will be null."""
-    found: dict[str, Any] = {}
-    for name in names:
-        column = columns[name][rows]
-        if column.dtype.itemsize == 1:
-            found[name] = letters(column)
-        elif column.dtype.kind == "f":
-            found[name] = shortened(column, fraction=name in ("change", "low", "high"))
-        else:
-            found[name] = column.tolist()
-    return found
+    """Verdicts and flags become one character each, and NaN will be null."""
+    chosen = {name: columns[name][rows] for name in names}
+    return {name: letters(one) if one.dtype.itemsize == 1 else one.tolist() for name, one in chosen.items()}

@@ -63,6 +63,7 @@ class Site:
 
     def __init__(self, snapshot: Snapshot, log: CommitLog, compiled: Path) -> None:
         self.snapshot, self.ledger, self.log = snapshot, snapshot.ledger, log
+        columns.shorten_all(self.ledger.columns)
         self.runs = {run.id: run for run in self.ledger.runs}
         self.places = {run.id: place for place, run in enumerate(self.ledger.runs)}
         self.paged = {run.id for run in self.ledger.runs if not run.pruned}

@@ -61,7 +61,7 @@ def files(site: Site) -> Iterator[File]:
 def _mean(section: Section) -> dict[str, Any]:
     mean = section.mean
     assert mean
-    points = {"run": mean.runs.tolist(), "seconds": shortened(mean.seconds), "timed": mean.timed.tolist()}
+    points = {"run": mean.runs.tolist(), "seconds": shortened(mean.seconds).tolist(), "timed": mean.timed.tolist()}
     return {"machine": section.machine, "cells": mean.cells, "interpreted": mean.interpreted, **points}
 
 

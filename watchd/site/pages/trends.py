@@ -58,13 +58,14 @@ def _line(site: Site, machine: str, result: Result, moves: Sequence[Golden]) -> 
 def _figure(site: Site, machine: str, track: FigureTrack, places: NDArray[np.int64]) -> dict[str, Any]:
     """`places` are those of the machine's runs in the ledger. Most figures are in every run of their cell."""
     runs, usual = places[track.run], site.ledger.columns["run"][site.trends[machine, track.cell.id]]
+    values, goldens = columns.shortened(np.stack([track.value, track.golden])).tolist()
     return {
         "name": track.name,
         "title": phrases.printable(phrases.figure_name(track.name)),
         "unit": phrases.printable(track.unit),
         "run": None if np.array_equal(runs, usual) else runs.tolist(),
-        "value": columns.shortened(track.value),
-        "golden": columns.shortened(track.golden),
+        "value": values,
+        "golden": goldens,
         "verdict": columns.letters(_FIGURE_WORDS[track.verdict]),
         "marks": [_step(step, track.unit) for step in site.snapshot.steps.get((machine, track.id), ())],
     }
