@@ -167,14 +167,6 @@ def test_the_offered_command_accepts_only_its_own_cells(history, project, cells,
     assert {golden["reason"] for golden in accepted} == {""}, "a placeholder is no reason"
 
 
-def test_however_many_cells_are_offered_no_other_is_accepted(project):
-    history, cells = History(project), [replace(CELL, case={"rows": i}) for i in range(12)]
-    history.run(*map(new, cells))
-    history.run(*(timed("slower", 0.1, cell=cell) for cell in cells))
-    project.watchd(*shlex.split(accept_command(history.last, cells[1:], cells))[1:], expect=0)
-    assert [finding.symptom.cell for finding in history.findings()] == cells[:1]
-
-
 def test_accepting_an_earlier_run_leaves_open_what_came_after_it(history):
     first = history.last.id
     history.run(timed("slower", 0.1, "changed"))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tests.support.scripted import History, new, timed
+from tests.support.scripted import History, timed
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -54,11 +54,10 @@ def test_the_architecture_page_names_real_paths_and_every_folder():
 def test_the_three_lines_give_a_row_for_each_result(project, monkeypatch):
     """pandas is no dependency, so the same columns are fetched as NumPy arrays."""
     history, names = History(project), {}
-    history.run(new())
     history.run(timed("slower", 0.25))
     history.run(timed(), side=True)
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/sql.md").read_text(), re.DOTALL)[1]
     monkeypatch.chdir(project.root)
     exec(code.replace(".df()", ".fetchnumpy()"), names)
     columns = [names["results"][name].tolist() for name in ("variant", "latency", "seconds")]
-    assert columns == [["fused", "fused"], ["new", "slower"], [1e-3, 1.25e-3]]
+    assert columns == [["fused"], ["slower"], [1.25e-3]]

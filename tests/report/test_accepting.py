@@ -65,6 +65,12 @@ def test_cells_go_by_name_only_where_that_selects_no_other(cell, neighbour, word
     assert shlex.split(accept_command(RUN, [cell], [cell, neighbour]))[6:] == (words or ["--cell", cell.id[:8]])
 
 
+def test_however_many_cells_are_offered_no_other_is_named():
+    spared, *cells = (replace(CELL, case={"rows": i}) for i in range(200))
+    option, ids = shlex.split(accept_command(RUN, cells, [spared, *cells]))[6:]
+    assert (option, ids.split(",")) == ("--cell", [cell.id[:8] for cell in cells])
+
+
 def test_slack_never_cuts_a_command_short():
     report = report_of(*(timed("slower", 0.1, cell=replace(CELL, case={"rows": i})) for i in range(400)), id="R")
     said = json.dumps(told("slack", report))

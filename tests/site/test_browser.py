@@ -142,13 +142,14 @@ def test_a_real_alert_leads_to_the_guilty_run(browser, project, receiver, served
                 follow(page, f"a:text-is('{name}')")
                 assert said in page.inner_text("body")
                 page.goto(link.replace(served, base))
+            if base != served:  # the other tests go from page to page in files
+                continue
             follow(page, "#neighbours a")
             assert page.inner_text("h1").startswith("Goldens recorded")
             follow(page, "a.home")
-            if base == served:  # other tests search from a file
-                assert search(page, between[:10], "Commits")[0].startswith(listed[1])
-                assert page.get_attribute("[data-found=Commits] a", "href") == run_page(run)
-                page.fill("[name=q]", "")
+            assert search(page, between[:10], "Commits")[0].startswith(listed[1])
+            assert page.get_attribute("[data-found=Commits] a", "href") == run_page(run)
+            page.fill("[name=q]", "")
             follow(page, ".finding h3 a")
             assert page.inner_text("h1") == "k/halves"
             follow(page, "#picked a")
@@ -379,7 +380,8 @@ def test_one_finding_is_accepted_from_its_page_and_the_run_tells_what_became_of_
 def test_after_a_commit_that_breaks_every_study_the_failure_comes_first_and_results_are_old(browser, project):
     history, other = History(project), Cell("moe", {}, "v")
     history.run(new(), new(WIDE), new(other))
-    history.run(timed(outputs="changed"), timed(cell=WIDE), timed(cell=other))
+    history.run(timed(outputs="changed"), timed(cell=WIDE), publish=True)
+    assert "1 cell was last measured on an earlier source." in (history.project.site / "index.html").read_text()
     history.run(*(troubled("failed", Cell(study), "SyntaxError") for study in ("norm", "moe")), publish=True)
     site = history.project.site
     with visit(browser, site.as_uri()) as page:

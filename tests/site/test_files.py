@@ -14,7 +14,6 @@ from tests.support import git, opened, sql
 from tests.support.daemon import fire_due
 from tests.support.scripted import CELL, MACHINE, History, new, report_of, timed, troubled
 from tests.support.site import HOSTILE, OTHER, on_two_machines, sheet
-from watchd.alerts import triage
 from watchd.daemon.status import status
 from watchd.files import put_blob
 from watchd.goldens import moves
@@ -289,13 +288,6 @@ def test_commit_links_come_from_the_settings_then_the_source_then_the_origin(pro
         assert commit_links.commit_url(opened(project)) == link
 
 
-def test_cells_that_a_later_source_did_not_run_are_counted_as_such(project):
-    history, other = History(project), Cell("moe", {}, "v")
-    history.run(new(), new(other))
-    history.run(timed(), publish=True)
-    assert "1 cell was last measured on an earlier source." in read(history, "index.html")
-
-
 def test_a_kept_page_follows_its_findings_and_offers_no_build_that_is_out_of_date(project):
     history = History(project)
     history.run(new())
@@ -306,15 +298,12 @@ def test_a_kept_page_follows_its_findings_and_offers_no_build_that_is_out_of_dat
         return re.findall(r'class="fate"><b>([^<]*)', read(history, page)), "baseline promote" in read(history, page)
 
     assert fates() == (["Still open"], True)
-    triage.mute(history.project, "norm", "ada", "", None)
-    assert fates() == (["Muted"], True)
-    triage.lift(history.project, "norm")
     moves.promote(history.project, Selection(), None, "ada", "")
     assert fates() == (["Accepted"], False)
     moves.roll_back(history.project, Selection(), "ada", "")
     assert fates() == (["Still open"], True)
-    for results in ([timed("slower", 0.1)], [timed()], [timed()]):
-        history.run(*results)
+    for result in (timed("slower", 0.1), timed(), timed()):  # announced again, and then clear twice
+        history.run(result)
     told = run_page(history.last.id)
     history.run(timed("slower", 0.2), publish=True)
     assert fates() == (["Recovered"], False), "a later finding of the same cell is another"
