@@ -37,6 +37,7 @@ study = Study(
     work=lambda shape: {"bytes": 2 * 2 * SHAPES[shape][0] * SHAPES[shape][1]},
     threshold=0.05 if INTERPRETED else None,  # the interpreter's time says little of a kernel's
     budget={"quick": 60},
+    compilers=1 if INTERPRETED else 8,
 )
 
 

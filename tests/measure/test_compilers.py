@@ -10,6 +10,7 @@ import pytest
 from tests.support import run_here, wait_for
 from watchd import Study
 from watchd.host.environment import usable_cores
+from watchd.measure.fork_servers import ForkServers
 from watchd.measure.pool import WorkerPool
 
 pytestmark = pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
@@ -31,7 +32,7 @@ def kernel(n):
     frame = sys._getframe()
     while not frame.f_code.co_filename.endswith("session.py"):
         frame = frame.f_back
-    phase = "repeat" if "copies" in CACHE.parts else "fill" if frame.f_code.co_name == "call" else "check"
+    phase = "repeat" if "copies" in CACHE.parts else "check" if frame.f_locals["deep"] else "fill"
     (SEEN / f"{{phase}} {{n}} {{os.getpid()}} {{(CACHE / str(n)).exists()}}").touch()
     {body}
     (CACHE / str(n)).touch()
@@ -52,18 +53,18 @@ def calls(seen, phase):
     return sorted((int(n), int(pid), warm == "True") for _, n, pid, warm in found)
 
 
-def test_workers_side_by_side_fill_the_caches_once_and_share_the_repeat(project):
+def test_workers_side_by_side_fill_the_caches_check_their_own_cells_and_share_the_repeat(project):
     seen = write(project, 'until(lambda: phase == "check" or len(list(SEEN.glob(f"{phase} *"))) > 1)')
     assert [result.outputs.verdict for result in run_here(project).results] == ["new"] * 3
     for phase in ("fill", "repeat"):
         assert {n for n, _, warm in calls(seen, phase) if not warm} == {0, 1, 2}
         assert len({pid for _, pid, _ in calls(seen, phase)}) == 2
-    assert [warm for _, _, warm in calls(seen, "check")] == [True] * 3
+    assert calls(seen, "check") == [(n, pid, True) for n, pid, warm in calls(seen, "fill") if not warm]
 
     # The golden is the same build, and asking for it must not cost it the caches that it is running on.
     for _ in range(2):
         assert [result.outputs.verdict for result in run_here(project).results] == ["exact"] * 3
-    assert len(calls(seen, "fill")) == 3
+    assert sum(not warm for _, _, warm in calls(seen, "fill")) == 3
     assert [warm for _, _, warm in calls(seen, "check")] == [True] * 9
 
 
@@ -111,7 +112,7 @@ def test_a_signal_stops_every_compiling_worker(project):
 
 
 def test_an_error_in_one_thread_ends_those_that_wait_and_the_pool_can_wait_again():
-    pool, started = WorkerPool(SimpleNamespace(log=nullcontext), "s"), []
+    pool, started = WorkerPool(ForkServers(SimpleNamespace(log=nullcontext)), "s"), []
 
     def work():
         started.append(True)

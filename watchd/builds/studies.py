@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from watchd.builds.frozen import files_of
@@ -30,10 +31,23 @@ def on_demand_in(blobs: Path, source: Source) -> frozenset[str]:
 
 
 def says_on_demand(path: Path) -> bool:
+    calls = _declarations(path, b"on_demand")
+    return bool(calls) and all("on_demand=True" in map(ast.unparse, call.keywords) for call in calls)
+
+
+def literal_env(path: Path) -> dict[str, str]:
+    """The variables that a study spells out. Its first worker needs them too, or its imports may fail."""
+    options = (option for call in _declarations(path, b"env") for option in call.keywords if option.arg == "env")
+    with suppress(StopIteration, ValueError, TypeError, AttributeError):
+        return {str(name): str(value) for name, value in ast.literal_eval(next(options).value).items()}
+    return {}
+
+
+def _declarations(path: Path, word: bytes) -> list[ast.Call]:
+    """The calls of `Study` in a file, if that holds the word at all."""
     try:
         text = path.read_bytes()
-        nodes = ast.walk(ast.parse(text if b"on_demand" in text else ""))
+        nodes = ast.walk(ast.parse(text if word in text else ""))
     except (OSError, SyntaxError, ValueError):  # building or loading it tells what is wrong
-        return False
-    calls = [one for one in nodes if isinstance(one, ast.Call) and ast.unparse(one.func) in ("Study", "watchd.Study")]
-    return bool(calls) and all("on_demand=True" in map(ast.unparse, call.keywords) for call in calls)
+        return []
+    return [one for one in nodes if isinstance(one, ast.Call) and ast.unparse(one.func) in ("Study", "watchd.Study")]

@@ -86,6 +86,7 @@ class MeasureSettings:
     device: Annotated[int, Meta(ge=0)] = 0
     timeout: Positive = 600
     threads: Count = 1
+    fork: bool = True
     ratchet: bool = False
     memory_mb: Positive | None = None
     gpu_memory_mb: Positive | None = None

@@ -31,6 +31,7 @@ _CACHES = {
     "CUPY_CACHE_DIR": "cupy",
     "NUMBA_CACHE_DIR": "numba",
 }
+CACHE_VARIABLES = (*_CACHES, "JAX_COMPILATION_CACHE_DIR")
 
 
 def usable_cores() -> int:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 import psutil
 
@@ -22,6 +22,19 @@ LOG_HEAD = 512 << 10
 LOG_TAIL = 256 << 10
 RECENT = 32 << 10  # of an output's end, from which an error message takes its last lines
 POLL = 0.05
+
+
+class Process(Protocol):
+    """The part of `Popen` that a fork of another process can offer too."""
+
+    pid: int
+    stdout: IO[bytes] | None
+    returncode: int | Any
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def kill(self) -> None: ...
+    def send_signal(self, sig: int) -> None: ...
 
 
 def last_lines(output: bytes, hidden: Secrets) -> list[str]:
@@ -85,15 +98,22 @@ class Guardian(AbstractContextManager["Guardian"]):
         )
 
     def start(self, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-        mark = f"{self.mark}.{next(self.numbers):08}"
+        mark = self.new_mark()
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
         process = subprocess.Popen(argv, env={**env, guardian.MARK: mark}, start_new_session=True, bufsize=0, **options)
-        self.marks[process.pid] = mark
-        self._tell(f"+{process.pid}\n")
+        self.adopt(process, mark)
         return process
 
-    def kill(self, process: subprocess.Popen[bytes]) -> None:
+    def new_mark(self) -> str:
+        return f"{self.mark}.{next(self.numbers):08}"
+
+    def adopt(self, process: Process, mark: str) -> None:
+        self.marks[process.pid] = mark
+        self._tell(f"+{process.pid}\n")
+
+    def kill(self, process: Process) -> None:
         if (mark := self.marks.pop(process.pid, None)) is not None:
+            process.kill()  # a fork may not have its own group yet
             guardian.kill_family(process.pid, mark)
             process.wait()
             self._tell(f"-{process.pid}\n")
@@ -107,7 +127,7 @@ class Guardian(AbstractContextManager["Guardian"]):
             self.process.stdin.write(line.encode())
 
 
-def kill_descendants(process: subprocess.Popen[bytes]) -> None:
+def kill_descendants(process: Process) -> None:
     """Reaches those that left the group and dropped the mark as well; it works only while the process lives."""
     with suppress(psutil.Error):
         for descendant in psutil.Process(process.pid).children(recursive=True):
@@ -115,7 +135,7 @@ def kill_descendants(process: subprocess.Popen[bytes]) -> None:
                 descendant.kill()
 
 
-def drain(process: subprocess.Popen[bytes], log: Log) -> None:
+def drain(process: Process, log: Log) -> None:
     """Takes what an ended process left in its pipe, without waiting for a grandchild that holds it open."""
     assert process.stdout
     if process.stdout.closed:

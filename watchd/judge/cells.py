@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from watchd.judge.causes import drift_since, listed, package_changes
 from watchd.judge.latency import verdicts as latency
 from watchd.judge.latency.series import series_of
+from watchd.judge.latency.speedups import with_speedup
 from watchd.judge.outputs import verdicts as outputs
 from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.differences import Read
 from watchd.judge.outputs.inputs import folded, naming_inputs
 from watchd.records.builds import Build, Capture, Cell, Golden, Machine, Source
 from watchd.records.evidence import Check, Round, Sample, Trouble
-from watchd.records.results import Outputs, Reference, Result, Speed
+from watchd.records.results import Outputs, Result
 
 
 @dataclass(frozen=True)
@@ -140,17 +141,9 @@ def _with_figures(result: Result, seen: Evidence, check: Check, standard: latenc
         return replace(result, figures=tuple(counts))
     series = series_of(seen.rounds)
     timing = latency.judge_latency(seen.rounds, series, standard)
-    speedup, low, high = latency.speedup(seen.rounds)
-    if speedup:
-        speed, versus = speed_of(low, high, standard.threshold), result.reference or Reference()
-        result = replace(result, reference=replace(versus, speedup=speedup, low=low, high=high, speed=speed))
+    figures = latency.judge_figures(series, standard)
+    if seen.rerun is check and seen.rounds[0].golden is None:
+        timing, figures = latency.of_the_golden_itself(timing, figures)
+    result = replace(result, reference=with_speedup(result.reference, seen.rounds, standard.threshold, standard.family))
     rates = {kind: amount / timing.seconds for kind, amount in check.rules.work.items() if timing.seconds}
-    return replace(result, latency=timing, figures=(*latency.judge_figures(series, standard), *counts), rates=rates)
-
-
-def speed_of(low: float | None, high: float | None, threshold: float) -> Speed:
-    """The whole interval must pass half the threshold: without a margin, one equal candidate in twenty would differ."""
-    margin = 1 + threshold / 2
-    if low is None or high is None or (low <= margin and high >= 1 / margin):
-        return "inconclusive"
-    return "faster" if low > 1 else "slower"
+    return replace(result, latency=timing, figures=(*figures, *counts), rates=rates)

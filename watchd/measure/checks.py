@@ -39,7 +39,7 @@ def check_cells(
         while left:
             cell = left.popleft()
             variant = cell.variant or ""
-            pool.context.show(f"{pool.study}: {doing}, {len(cells) - len(left)} of {len(cells)}")
+            pool.context.show(f"{pool.study}: {doing}, {len(found) + 1} of {len(cells)}")
             if case != repr(cell.case):
                 case, placed, unplaceable = repr(cell.case), False, None
             if unplaceable:
@@ -63,19 +63,23 @@ def check_cells(
                 if names_a_secret(project, built.build.source, check):  # all but its names has been cut
                     raise WorkerError(Trouble("failed", "the key of an output holds a secret"), worker)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
-                tainted = check.mutated or bool(check.notes)
+                tainted = check.taints
             except WorkerError as error:
                 found[cell.id] = located(error.trouble, cell)
                 unplaceable, placed = None if placed else found[cell.id], False
                 pool.log.write(f"[{cell.label}: {error.trouble.status}]\n".encode(errors="replace"))
                 tainted = error.trouble.status != "skipped"
-            if tainted:  # it may have spoiled a shared value, a global or the device for the cells after it
+            if tainted:
                 pool.dismiss([worker])
                 worker = None
-        pool.dismiss([worker] if worker else [])
+        if worker:
+            pool.retire(worker)
 
     if not cold:
-        precompile(pool, built, cells)
+        for compiler, its in precompile(pool, built, cells).items():
+            left = deque(its)
+            take_cells(compiler)
+        left = deque(cell for cell in cells if cell.id not in found)
     elif (count := pool.compilers(built, len(cells))) > 1:
         pool.side_by_side(take_cells, count)
         # The others may have taken the memory that a cell lacked, so it gets a turn alone.

@@ -1,9 +1,11 @@
 """The untimed evidence on a study's cells: from the candidate, from each golden, and from a second process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from watchd.builds.building import Built
+from watchd.builds.tuning import inherit_choices
 from watchd.errors import Failure
 from watchd.judge.cells import Evidence
 from watchd.judge.selection import all_cells, cells_of
@@ -34,6 +36,15 @@ def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], *, 
     return evidence
 
 
+def golden_builds(workload: Workload, cells: Sequence[Cell], build: Builder) -> Iterator[Built]:
+    """Of these cells, as far as they build. `check_goldens` reports the others."""
+    asked = {cell.id for cell in cells}
+    sources = {repr(one.build.source): one.build.source for one in workload.goldens if one.cell.id in asked}
+    for source in sources.values():
+        with suppress(Failure):
+            yield build(source)
+
+
 def check_goldens(
     pool: WorkerPool, workload: Workload, evidence: dict[str, Evidence], asked: set[str], ours: Built, build: Builder
 ) -> dict[str, Built]:
@@ -50,6 +61,7 @@ def check_goldens(
         cells = [seen.cell for seen in group]
         try:
             built = build(group[0].golden_source)
+            inherit_choices(built, [ours])
             same = built.build.id == ours.build.id
             reruns = {s.cell.id: s.check for s in group} if same else _rerun(pool, built, cells, bool(workload.rival))
         except Failure as error:

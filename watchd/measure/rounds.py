@@ -12,6 +12,7 @@ from watchd.builds.building import Built
 from watchd.judge.latency.round_plan import Effort
 from watchd.measure.pool import WorkerPool
 from watchd.measure.replies import forget_secret_outputs
+from watchd.measure.starting import Descent
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, GpuReading, Sample, Side, Trouble
@@ -61,6 +62,11 @@ class Played:
     first: str | None = None  # the id of the cell that was called first
     at: Sequence[CellRound] = ()  # the cells that a failure now would be blamed on
 
+    def forget_first_calls(self) -> None:
+        """Its workers had made these calls before."""
+        for key, side in self.sides.items():
+            self.sides[key] = replace(side, figures={k: v for k, v in side.figures.items() if k != "first_call"})
+
     def charge_first_calls(self, cell: Cell) -> None:
         """What a process does once falls on another cell in each shuffled round, so one cell keeps account of it."""
         if (cell.id, GOLDEN) in self.sides and (self.first, GOLDEN) not in self.sides:
@@ -72,9 +78,19 @@ class Played:
                 self.sides[cell.id, side] = replace(ours, figures=figures)
 
 
-def play_round(pool: WorkerPool, builds: Sequence[Built], case_rounds: Sequence[CaseRound], *, apart: bool) -> Played:
-    """`builds` are the candidate and, if there is one, the golden. With `apart` they take turns as whole processes."""
-    played, sides = Played(), range(len(builds))
+@dataclass(frozen=True)
+class Players:
+    """Who plays a round."""
+
+    builds: Sequence[Built]  # the candidate and, if there is one, the golden
+    descent: Descent
+    apart: bool  # they take turns as whole processes
+    ahead: int  # rounds that are sure to come, with this one
+    stay: bool  # its workers rest afterwards, and are not dismissed
+
+
+def play_round(pool: WorkerPool, players: Players, case_rounds: Sequence[CaseRound]) -> Played:
+    played, builds, sides, apart = Played(), players.builds, range(len(players.builds)), players.apart
     order = pool.shuffled(case_rounds)
     for running in [[side] for side in pool.shuffled(sides)] if apart else [list(sides)]:
         workers: dict[int, Worker] = {}
@@ -85,7 +101,8 @@ def play_round(pool: WorkerPool, builds: Sequence[Built], case_rounds: Sequence[
                 played.at = entries
                 try:
                     if not workers:
-                        workers = dict(zip(running, pool.fresh([builds[side] for side in running]), strict=True))
+                        pair = pool.pair([builds[side] for side in running], players.descent, players.ahead)
+                        workers = dict(zip(running, pair, strict=True))
                     _play_case(pool, workers, entries, case_round.placements, played)
                     break
                 except WorkerError as error:
@@ -96,7 +113,10 @@ def play_round(pool: WorkerPool, builds: Sequence[Built], case_rounds: Sequence[
                     played.troubles |= {entry.cell.id: (error.trouble, side) for entry in played.at}
                     pool.dismiss(list(workers.values()))
                     workers = {}
-        pool.dismiss(list(workers.values()))
+        if players.stay and not played.troubles:
+            pool.rest(list(workers.values()))
+        else:
+            pool.dismiss(list(workers.values()))
     return played
 
 
@@ -136,26 +156,38 @@ def _play_case(
 
 
 def _place(pool: WorkerPool, workers: dict[int, Worker], entries: list[CellRound], played: Played, first: bool) -> None:
-    layout = pool.draw.getrandbits(32)
-    for side in pool.shuffled(list(workers)):
+    """A study that lets workers compile side by side has its sides placed so too."""
+    layout, sides = pool.draw.getrandbits(32), pool.shuffled(list(workers))
+    together = len({worker.built.folder for worker in workers.values() if pool.shares_well(worker.built)}) > 1
+    for turn in [sides] if together else [[side] for side in sides]:
         played.at = entries
-        workers[side].ask(WorkerCalls.place, case=entries[0].cell.case or {}, layout=layout)
-        for entry in (entry for entry in entries if side < len(entry.checks)):
+        for side in turn:
+            workers[side].send(WorkerCalls.place, case=entries[0].cell.case or {}, layout=layout)
+        for side in turn:
+            workers[side].receive(WorkerCalls.place)
+        for entry in entries:
             played.at = [entry]
-            check = entry.checks[side]
-            assert check.call_cost
-            warm_calls, level = check.call_cost.warm_calls, check.call_cost.seconds
-            if first and entry.warm_up:  # no trial reaches a level of zero, so all of twice these calls are made
-                warm_calls, level = max(warm_calls, entry.warm_up // 2), 0.0
-            workers[side].ask(
-                WorkerCalls.begin,
-                variant=entry.variant,
-                expect=check.capture.output.digest if check.capture.output else None,
-                watch=entry.watch,
-                calls=entry.effort.calls,
-                warm=warm_calls,
-                level=level,
-            )
+            playing = [side for side in turn if side < len(entry.checks)]
+            for side in playing:
+                _begin(workers[side], entry, entry.checks[side], first)
+            for side in playing:
+                workers[side].receive(WorkerCalls.begin)
+
+
+def _begin(worker: Worker, entry: CellRound, check: Check, first: bool) -> None:
+    assert check.call_cost
+    warm_calls, level = check.call_cost.warm_calls, check.call_cost.seconds
+    if first and entry.warm_up:  # no trial reaches a level of zero, so all of twice these calls are made
+        warm_calls, level = max(warm_calls, entry.warm_up // 2), 0.0
+    worker.send(
+        WorkerCalls.begin,
+        variant=entry.variant,
+        expect=check.capture.output.digest if check.capture.output else None,
+        watch=entry.watch,
+        calls=entry.effort.calls,
+        warm=warm_calls,
+        level=level,
+    )
 
 
 def _block(pool: WorkerPool, workers: dict[int, Worker], entry: CellRound, last: bool, core: int | None) -> int | None:

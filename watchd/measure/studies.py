@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from watchd.builds.building import Built
+from watchd.builds.tuning import inherit_choices
 from watchd.errors import Stopped, StopReason
 from watchd.host.context import RunContext
 from watchd.host.environment import usable_cores
@@ -16,7 +17,8 @@ from watchd.judge.latency.verdicts import Standard, standard_for
 from watchd.judge.selection import all_cells, cells_of, coverage_of, refuse_unknown, vanished
 from watchd.measure.attribution import StudyState, name_causes, with_upgrades
 from watchd.measure.checks import located
-from watchd.measure.evidence import Builder, check_candidate, check_goldens, dropped, repeat_new_bits
+from watchd.measure.evidence import Builder, check_candidate, check_goldens, dropped, golden_builds, repeat_new_bits
+from watchd.measure.fork_servers import ForkServers
 from watchd.measure.pool import WorkerPool
 from watchd.measure.rounds import GOLDEN
 from watchd.measure.summaries import summarise
@@ -41,10 +43,11 @@ class StoppedInRounds(Stopped):
 
 
 def measure_study(
-    context: RunContext, workload: Workload, study: str, candidate: Built, build: Builder, machine: Machine
+    servers: ForkServers, workload: Workload, study: str, candidate: Built, build: Builder, machine: Machine
 ) -> StudyReport:
     """Its results are empty if the selection matches none of its cells, or if it is on demand and not named."""
-    with WorkerPool(context, study) as pool:
+    context = servers.context
+    with WorkerPool(servers, study) as pool:
         context.show(f"{study}: loading")
         try:
             worker = pool.start(candidate)
@@ -67,13 +70,14 @@ def measure_study(
         cells = [cell for cell in cells if workload.options.selection.allows(cell)]
         asked, family = {cell.id for cell in cells}, len(cells) * len(workload.studies)
 
+        inherit_choices(candidate, golden_builds(workload, cells, build))
         evidence = check_candidate(pool, worker, cells, artefacts=workload.rival is None)
         builds = check_goldens(pool, workload, evidence, asked, candidate, build)
         repeat_new_bits(pool, evidence, asked, candidate)
 
         checked = {key: seen.check for key, seen in evidence.items() if isinstance(seen.check, Check)}
         standards = {key: _standard(context, workload, check, family) for key, check in checked.items()}
-        timed = _timed_cells(evidence, asked, builds, standards, description.reference)
+        timed = _timed_cells(evidence, asked, builds, standards, description.reference, workload)
         pool.device = any(one.checks[0].device for one in timed)
         budget = workload.options.budget or context.project.settings.measure.budget
         budget = budget or description.budgets.get(workload.options.profile) or default_budget(pool, timed)
@@ -168,12 +172,15 @@ def _timed_cells(
     builds: dict[str, Built],
     standards: dict[str, Standard],
     reference: str | None,
+    workload: Workload,
 ) -> list[TimedCell]:
     timed: dict[str, TimedCell] = {}
     for key, seen in evidence.items():
         check, rerun = seen.check, seen.rerun
         if not isinstance(check, Check) or check.call_cost is None or check.mutated or seen.trouble:
             continue
+        if rerun is check and not workload.exhaust and workload.rounds is None:
+            rerun = None  # one build on both sides needs a time for its trend, and no pairing
         paired = isinstance(rerun, Check) and not incomparable(check.capture, rerun.capture)
         checks = (check, rerun) if paired and isinstance(rerun, Check) else (check,)
         # A cell that gets no verdict on its time may still be the reference that others are timed against.

@@ -9,10 +9,17 @@ from watchd.builds.building import Built
 from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.rule import CONFIRMING_ROUNDS, SAME_ROUNDS
 from watchd.judge.latency.series import Series, extend
-from watchd.judge.latency.verdicts import Standard, deserves_overtime, next_step
+from watchd.judge.latency.verdicts import (
+    Standard,
+    deserves_overtime,
+    has_met_few_processes,
+    is_sampling,
+    next_step,
+    only_first_calls_are_open,
+)
 from watchd.measure.checks import located
-from watchd.measure.pool import WorkerPool
-from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, CellRound, Played, play_round
+from watchd.measure.pool import MOST_PAIRS, WorkerPool
+from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, CellRound, Played, Players, play_round
 from watchd.records.builds import Cell, digest_of, grouped
 from watchd.records.evidence import CallCost, Check, GpuReading, Round, Sample, Trouble
 
@@ -21,6 +28,9 @@ MOST_ROUNDS = 1000
 # Outputs with other bits than the check's are kept for judging: this many, and more while they are small.
 FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 6, 1000, 64 << 20
 NEW_SECONDS = 0.5
+RARE_SHARE = 1 / 16  # of the budget: until the rounds have taken this much, decided cells get more
+# Under a device's clock, workers are new only while that has taken a few seconds, or this share of the rounds' time.
+FEW_SECONDS, STARTING_SHARE = 5.0, 1 / 4
 COMPILING = 2.0  # seconds; less delay than this in a round is not put down to a compiler
 
 
@@ -52,6 +62,10 @@ class TimedCell:
         return len(self.unexpected_outputs) < (MOST_UNEXPECTED if size < UNEXPECTED_BYTES else FEWEST_UNEXPECTED)
 
     @property
+    def device_clock(self) -> bool:
+        return self.checks[0].capture.timing.get("clock") in ("event", "graph") and not self.command
+
+    @property
     def command(self) -> bool:
         return any(call_cost.command for call_cost in self.call_costs)
 
@@ -77,19 +91,31 @@ class Timing:
     exhaust: bool = False
     most_rounds: int | None = None  # for each cell, even if that is fewer than FEWEST_ROUNDS
     spent: float = 0.0
+    starting: float = 0.0  # of that, on new workers and their first calls
     overrun: float = 1.0  # how much longer than planned the last round's trials took
     changeovers: list[float] = field(default_factory=list)  # seconds to start and end each round's workers
     readings: list[GpuReading] = field(default_factory=list)
 
     @property
     def changeover(self) -> float:
-        return fmean(self.changeovers[-2 * self.pool.pairs_at_once :] or [self.pool.startup])
+        return fmean(self.changeovers[-MOST_PAIRS:] or [self.pool.startup])
 
     def run(self) -> None:
         while True:
             groups = self._groups()
-            if not [group for group in groups if self._round(group, sum(map(len, groups)), len(groups))]:
+            played = [group for group in groups if self._round(group, sum(map(len, groups)), len(groups))]
+            if not played and not self._meet_more_processes():
                 return
+
+    def _meet_more_processes(self) -> bool:
+        """While rounds are cheap, decided cells get further lean ones, which may meet a slow mode or a stall."""
+        most = MOST_ROUNDS if self.most_rounds is None else self.most_rounds
+        decided = (t for t in self.cells if t.step is None and t.rounds and not t.trouble and len(t.rounds) < most)
+        cells = [t for t in decided if has_met_few_processes(t.series, t.standard)]
+        groups = list(grouped(cells, lambda timed: timed.golden and timed.golden.build.id).values())
+        if self.spent + self.changeover > self.budget * RARE_SHARE:
+            return False
+        return bool([group for group in groups if self._round(group, len(cells), len(groups))])
 
     def _groups(self) -> list[list[TimedCell]]:
         """Cells that share a pair of workers. Suspects go first, each alone as far as the budget allows."""
@@ -122,10 +148,18 @@ class Timing:
             + (f"{self.spent:.0f} of {self.budget:.0f} s" if self.spent <= self.budget else "past its budget")
         )
         builds = [self.candidate, *([group[0].golden] if group[0].golden else [])]
+        descent = self.pool.descent(builds, confirming)
         if confirming:
-            builds = [self.pool.copy_of(built, side) for side, built in enumerate(builds)]
-        start = time.monotonic()  # copying is not charged to the budget
-        played = play_round(self.pool, builds, [case_round for case_round, _ in case_rounds], apart=self.apart)
+            renew = self.pool.pairs_at_once() == 1
+            builds = [self.pool.copies.of(built, side, renew=renew) for side, built in enumerate(builds)]
+        if not self._spares_a_start(group, builds):
+            self.pool.drop_resting(builds)
+        again = tuple(built.folder for built in builds) in self.pool.resting
+        stay = not confirming and not self.apart and all(timed.device_clock for timed in group)
+        ahead = CONFIRMING_ROUNDS if confirming else max(2, SAME_ROUNDS - rounds)
+        start = time.monotonic()  # copying, and importing frameworks, are not charged to the budget
+        players = Players(builds, descent, self.apart, ahead, stay)
+        played = play_round(self.pool, players, [case_round for case_round, _ in case_rounds])
         self.overrun = max(1.0, min(4.0, (played.seconds - played.opening) / planned))
         if self._crowded(played):
             self.pool.context.say(
@@ -134,20 +168,30 @@ class Timing:
             self.pool.drop_spares()
             self.apart = True
         else:
-            played.charge_first_calls(group[0].cell)
+            played.forget_first_calls() if again else played.charge_first_calls(group[0].cell)
             for cells, (case_round, _) in zip(cases, case_rounds, strict=True):
                 self._record(cells, case_round, played)
         self.readings += played.readings
         took = time.monotonic() - start
-        if confirming and took > 2 * expected + COMPILING and self.pool.keep_copies(builds):
+        if confirming and took > 2 * expected + COMPILING and self.pool.copies.keep(builds):
             # The copies compiled again, as an extension does whose files hold their own paths. That is not charged.
             for timed in group:
                 timed.opening = None
             self.spent += expected
             return True
         self.spent += took
-        self.changeovers.append(took - played.seconds)
+        if not again:
+            self.changeovers.append(took - played.seconds)
+            self.starting += self.changeovers[-1] + _first_calls(group)
+        if stay and not self._spares_a_start(group, builds):
+            self.pool.drop_resting(builds)
         return True
+
+    def _spares_a_start(self, group: list[TimedCell], builds: Sequence[Built]) -> bool:
+        """Whether to screen on in the same workers. Under a device's clock, new placements make a round new."""
+        cost = _first_calls(group) + (0.0 if self.pool.has_spares(builds) else self.pool.startup)
+        dear = self.starting + cost > max(FEW_SECONDS, self.spent * STARTING_SHARE)
+        return dear and not all(only_first_calls_are_open(timed.series, timed.standard) for timed in group)
 
     def _crowded(self, played: Played) -> bool:
         """Each side passed its check alone, so if memory runs out now, the two do not fit together."""
@@ -172,7 +216,7 @@ class Timing:
                 timed.checks[0].device,
             )
             timed.rounds.append(played_round)
-            extend(timed.series, played_round)
+            extend(timed.series, timed.rounds)
             timed.unexpected_outputs += played.unexpected_outputs[key]
             timed.checks = tuple(
                 # A slow start shows in every process. This one had none, so the probe met a slow spell.
@@ -192,6 +236,11 @@ class Timing:
                 helper.trouble = played.troubles[helper.cell.id]
 
 
+def _first_calls(group: list[TimedCell]) -> float:
+    firsts = (seen[-1] for timed in group if (seen := timed.series.get("first_call")))
+    return sum((first.golden or 0) + (first.candidate or 0) for first in firsts)
+
+
 def _case_round(cells: list[TimedCell], overhead: float, allowance: float, budget: float) -> tuple[CaseRound, float]:
     """A case's part in the next round, and the seconds that it should take after its first placement."""
     placeable = any(call_cost.placeable for timed in cells for call_cost in timed.call_costs)
@@ -200,8 +249,11 @@ def _case_round(cells: list[TimedCell], overhead: float, allowance: float, budge
     for timed in cells:
         seen, fixed = timed.series.get("median", []), overhead + _opening(cells) / len(cells)
         best = plan.best_seconds(seen, timed.seconds, fixed, timed.standard.threshold)
-        least = plan.least_seconds(timed.cost, placing if device else None, len(cells))
+        # Most cells are decided by the fewest rounds of one placement each, and only the others are worth more.
+        least = plan.least_seconds(timed.cost, placing if device and len(seen) >= SAME_ROUNDS else None, len(cells))
         least = plan.least_for_command(timed.cost) if timed.command else least
+        if timed.step is None or is_sampling(timed.series, timed.standard):
+            best = 0.0
         # A new cell has nothing to be compared with.
         timed.seconds = min(allowance, max(best, least) if timed.golden else min(least, NEW_SECONDS))
         seconds.append(timed.seconds)
@@ -212,7 +264,8 @@ def _case_round(cells: list[TimedCell], overhead: float, allowance: float, budge
         helps = False
     everyone = [*cells, reference] if reference and helps else cells
     seconds += [min(seconds) / 4] * (len(everyone) - len(cells))
-    placements, efforts = plan.share_out(seconds, [timed.cost for timed in everyone], placing, device)
+    costs = [plan.alike(timed.cost, timed.reference.cost) if timed.reference else timed.cost for timed in everyone]
+    placements, efforts = plan.share_out(seconds, costs, placing, device)
     entries, planned = [], (placements - 1) * (placing or 0.0)
     for timed, effort in zip(everyone, efforts, strict=True):
         checks = timed.checks if timed in cells else timed.checks[:1]

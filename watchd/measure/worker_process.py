@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,8 +15,9 @@ import msgspec
 import psutil
 
 from watchd.builds.building import Built
+from watchd.host.addresses import fixed_addresses
 from watchd.host.context import RunContext
-from watchd.host.processes import POLL, Log, drain, how_it_ended, kill_descendants
+from watchd.host.processes import POLL, Log, Process, drain, how_it_ended, kill_descendants
 from watchd.records.evidence import Trouble
 from watchd.records.worker_protocol import Reply, WorkerCalls
 
@@ -25,6 +27,16 @@ CLOSING_SECONDS = 30
 P = ParamSpec("P")
 T = TypeVar("T")
 Readable = Callable[[list[int]], list[int]]  # waits a moment, and gives those of the descriptors that can be read
+Start = Callable[[tuple[int, int, int]], Process]  # makes the process that serves these descriptors
+
+
+def afresh(context: RunContext, python: Path, variables: dict[str, str], folder: Path) -> Start:
+    def start(descriptors: tuple[int, int, int]) -> Process:
+        argv = [str(python), str(BOOT), *map(str, descriptors)]
+        with fixed_addresses():  # here, since it holds for the calling thread alone
+            return context.guardian.start(argv, variables, cwd=folder, pass_fds=descriptors)
+
+    return start
 
 
 class WorkerError(Exception):
@@ -34,15 +46,19 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, context: RunContext, built: Built, variables: dict[str, str], log: Log, wait: Readable) -> None:
+    def __init__(self, context: RunContext, built: Built, start: Start, log: Log, wait: Readable) -> None:
         self.context, self.built, self.log, self.wait = context, built, log, wait
         (theirs_in, self.requests), (self.replies, theirs_out) = os.pipe(), os.pipe()
-        argv = [str(built.python), str(BOOT), str(theirs_in), str(theirs_out)]
+        self.link, theirs = socket.socketpair()  # of use if it becomes a fork server
         try:
-            self.process = context.guardian.start(argv, variables, cwd=built.tree, pass_fds=(theirs_in, theirs_out))
+            self.process = start((theirs_in, theirs_out, theirs.fileno()))
+        except BaseException:
+            self._hang_up()
+            raise
         finally:
             os.close(theirs_in)
             os.close(theirs_out)
+            theirs.close()
         assert self.process.stdout
         self.output = self.process.stdout.fileno()
         self.listening = [self.replies, self.output]
@@ -68,7 +84,8 @@ class Worker:
         self.working = False
         if request is not WorkerCalls.trial:
             self._mind_memory()
-        self._signal(signal.SIGSTOP)
+        if request is not WorkerCalls.fork:  # a server has no threads, and must report its forks' deaths
+            self._signal(signal.SIGSTOP)
         if reply.broken:
             self.kill()
         if trouble := reply.trouble:
@@ -138,19 +155,20 @@ class Worker:
             os.killpg(self.process.pid, number)
 
     def close(self) -> None:
-        """Lets the study clean up, if the worker is in a state to, and then kills it with all that it started."""
-        try:
-            if self.alive and not self.working:
-                with suppress(WorkerError):
-                    self.send(WorkerCalls.close)
-                    self.receive(WorkerCalls.close, CLOSING_SECONDS)
-        finally:
-            self.kill()
+        """Lets the study clean up, if the worker is in a state to."""
+        if self.alive and not self.working:
+            with suppress(WorkerError):
+                self.send(WorkerCalls.close)
+                self.receive(WorkerCalls.close, CLOSING_SECONDS)
 
     def kill(self) -> None:
         if self.alive:
             self.alive = False
             self.context.guardian.kill(self.process)
             drain(self.process, self.log)
-            os.close(self.requests)
-            os.close(self.replies)
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        os.close(self.requests)
+        os.close(self.replies)
+        self.link.close()

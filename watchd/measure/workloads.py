@@ -11,6 +11,7 @@ from watchd.host.context import RunContext
 from watchd.judge.selection import vanished
 from watchd.measure.checks import check_cells, located
 from watchd.measure.evidence import Builder, dropped
+from watchd.measure.fork_servers import ForkServers
 from watchd.measure.pool import WorkerPool
 from watchd.measure.studies import StoppedInRounds, measure_study
 from watchd.measure.worker_process import WorkerError
@@ -45,36 +46,38 @@ def run_workload(
 ) -> Iterator[StudyReport]:
     """Raises Failure if the candidate does not build. Studies in `done` were finished by an earlier try."""
     build = builder(context)
-    for study in workload.studies:
-        if study not in done:
-            try:
-                yield measure_study(context, workload, study, build(workload.candidate), build, machine)
-            except StoppedInRounds as stop:
-                yield stop.report
-                raise
-    present = studies_of(context.project.blobs, workload.candidate)
-    for study in sorted({golden.cell.study for golden in workload.goldens} - {*workload.studies, *done}):
-        if gone := vanished(workload, study, frozenset(), untaken=study in present):
-            yield StudyReport(study, tuple(gone))
-    for study in studies_of(context.project.blobs, workload.rival) if workload.rival else ():
-        if study not in (*workload.studies, *workload.unnamed) and not workload.options.selection.studies:
-            with WorkerPool(context, study) as pool:
-                yield StudyReport(study, tuple(dropped(pool, workload, build, frozenset())))
+    with ForkServers(context) as servers:
+        for study in workload.studies:
+            if study not in done:
+                try:
+                    yield measure_study(servers, workload, study, build(workload.candidate), build, machine)
+                except StoppedInRounds as stop:
+                    yield stop.report
+                    raise
+        present = studies_of(context.project.blobs, workload.candidate)
+        for study in sorted({golden.cell.study for golden in workload.goldens} - {*workload.studies, *done}):
+            if gone := vanished(workload, study, frozenset(), untaken=study in present):
+                yield StudyReport(study, tuple(gone))
+        for study in studies_of(context.project.blobs, workload.rival) if workload.rival else ():
+            if study not in (*workload.studies, *workload.unnamed) and not workload.options.selection.studies:
+                with WorkerPool(servers, study) as pool:
+                    yield StudyReport(study, tuple(dropped(pool, workload, build, frozenset())))
 
 
 def describe(context: RunContext, source: Source, studies: Sequence[str]) -> dict[str, Description | Trouble]:
     built = builder(context)(source)
     on_demand = on_demand_in(context.project.blobs, source)
     found: dict[str, Description | Trouble] = {}
-    for study in studies:
-        context.show(f"{study}: loading")
-        with WorkerPool(context, study) as pool:
-            try:
-                pool.dismiss([pool.start(built)])
-                found[study] = pool.descriptions[built.build.id]
-            except WorkerError as error:
-                trouble = located(error.trouble, Cell(study))
-                found[study] = replace(trouble, on_demand=trouble.on_demand or study in on_demand)
+    with ForkServers(context) as servers:
+        for study in studies:
+            context.show(f"{study}: loading")
+            with WorkerPool(servers, study) as pool:
+                try:
+                    pool.dismiss([pool.start(built)])
+                    found[study] = pool.descriptions[built.build.id]
+                except WorkerError as error:
+                    trouble = located(error.trouble, Cell(study))
+                    found[study] = replace(trouble, on_demand=trouble.on_demand or study in on_demand)
     return found
 
 
@@ -82,5 +85,5 @@ def rerun(
     context: RunContext, built: Built, cells: Sequence[Cell], former: str | None = None
 ) -> dict[str, Check | Trouble]:
     """What one build gives for some cells of one study, untimed."""
-    with WorkerPool(context, cells[0].study) as pool:
+    with ForkServers(context) as servers, WorkerPool(servers, cells[0].study) as pool:
         return check_cells(pool, built, cells, "running the golden", cold=True, former=former)

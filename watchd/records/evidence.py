@@ -114,6 +114,11 @@ class Check:
     side_effect: str | None = None  # what it did to a shared value or a global setting; `mutated` is then set too
     opened: bool = False  # a framework took some of its inputs apart
 
+    @property
+    def taints(self) -> bool:
+        """It may have spoiled a shared value, a global or the device for the cells after it in its worker."""
+        return self.mutated or bool(self.notes)
+
 
 @dataclass(frozen=True)
 class Side:

@@ -47,6 +47,7 @@ class Latency:
     reason: str | None = None
     cause: Cause | None = None
     rounds_needed: int | None = None  # to decide it, if it is inconclusive and stays as it is
+    paired: bool = True  # False for a `same` that needed no pairing, since the candidate is the golden's build
 
 
 @dataclass(frozen=True)

@@ -30,14 +30,45 @@ class Collected:
     prompt: bool  # it was at full speed before any warm-up
 
 
+@dataclass(frozen=True)
+class Import:
+    """A module of an installed framework, and the variables that the build had changed when that was imported."""
+
+    module: str
+    changes: tuple[tuple[str, str | None], ...]
+
+
+@dataclass(frozen=True)
+class Imported:
+    imports: tuple[Import, ...]
+    offered: tuple[str, ...]  # the top-level modules that the build has of its own
+
+
+@dataclass(frozen=True)
+class Preloaded:
+    done: int  # how many of the imports left the process fit to be forked
+    asked: tuple[str, ...]  # the top-level modules that they looked for
+
+
 class WorkerCalls(Protocol):
     """Arguments are keyword-only, since mypy holds an implementation to their names only then."""
 
+    def preload(self, *, imports: list[tuple[str, list[tuple[str, str | None]]]]) -> Preloaded: ...
+    def fork(self, *, variables: dict[str, str | None], folder: str, mark: tuple[str, str]) -> int: ...
     def load(
-        self, *, study: str, paths: list[str], checkout: str, data: list[str], blobs: str, layout: int, device: bool
-    ) -> Description: ...
+        self,
+        *,
+        study: str,
+        paths: list[str],
+        checkout: str,
+        data: list[str],
+        blobs: str,
+        layout: int,
+        device: bool,
+        scout: bool,
+    ) -> Description | None: ...
+    def imported(self) -> Imported: ...
     def place(self, *, case: Case, layout: int) -> None: ...
-    def call(self, *, variant: str) -> None: ...
     def check(self, *, variant: str, deep: bool, attach: bool, former: tuple[str, str] | None) -> Check: ...
     def attach(self) -> Attached: ...
     def begin(self, *, variant: str, expect: str | None, watch: bool, calls: int, warm: int, level: float) -> None: ...

@@ -103,6 +103,8 @@ def speedup_and_words(result: Result) -> str:
 
 def latency(found: Latency, interpreted: bool = False) -> str:
     text, label = change(found.change, found.low, found.high), " (interpreted)" if interpreted else ""
+    if not found.paired:
+        return f"the golden's own build, {amount(found.seconds, 's')}{label}"
     if found.statistic == "mean":
         text += " in the mean (some calls are slower; the median hides them)"
     elif found.golden_seconds is not None:

@@ -14,6 +14,6 @@ if __name__ == "__main__":
 
     from watchd.worker.serve import serve
 
-    requests, replies = map(int, sys.argv[1:])
+    requests, replies, link = map(int, sys.argv[1:])
     del sys.argv[1:]
-    serve(requests, replies)
+    serve(requests, replies, link)

@@ -1,12 +1,10 @@
 """Loads a study file and works out its declarations for a case."""
 
-import ast
 import ctypes
 import hashlib
 import importlib.util
 import inspect
 import math
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -30,7 +28,6 @@ class SkipOnDemand(Skip):
 def load_study(path: Path) -> Study:
     # Last, so that helpers import but a study named like a package hides nothing.
     sys.path.append(str(path.parent))
-    os.environ.update(_literal_env(path))
     spec = importlib.util.spec_from_file_location(f"_study_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -45,17 +42,6 @@ def load_study(path: Path) -> Study:
     if reason := unmet(studies[0].needs):
         raise (SkipOnDemand if studies[0].on_demand else Skip)(reason)
     return studies[0]
-
-
-def _literal_env(path: Path) -> dict[str, str]:
-    """The first worker starts before the study's variables are known, and its imports may fail without them."""
-    source = path.read_bytes()
-    with suppress(SyntaxError, ValueError, TypeError, AttributeError):
-        for node in ast.walk(ast.parse(source if b"env" in source else "")):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("Study", "watchd.Study"):
-                literals = (ast.literal_eval(option.value) for option in node.keywords if option.arg == "env")
-                return {str(name): str(value) for name, value in next(literals, {}).items()}
-    return {}
 
 
 def study_digest() -> str:
@@ -186,7 +172,7 @@ def _thresholds(study: Study, variant: Variant) -> dict[str, Any]:
     """A misspelt name would leave its figure at the default."""
     given = {**study.thresholds, **(variant.thresholds or {})}
     commands = [one.call for one in study.variants.values() if isinstance(one.call, Command)]
-    known = [*FIGURES, *study.metrics, *(name for command in commands for name in command.metrics)]
+    known = [*FIGURES, "p99", *study.metrics, *(name for command in commands for name in command.metrics)]
     if typos := [name for name in map(str, given) if name not in known and not name.startswith("stage:")]:
         raise Refusal(f"thresholds names {typos[0]!r}; the figures are: {', '.join(dict.fromkeys(known))}, stage:NAME")
     return given

@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import socket
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -12,13 +13,13 @@ from typing import Any
 
 from watchd.study import Study
 from watchd.study_commands import Command
-from watchd.worker import adapters
+from watchd.worker import adapters, forking, preloading
 from watchd.worker.calls import by_name, enter
 from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
 from watchd.worker.loading import load_study, unmet
 from watchd.worker.placement import SEED, Bound, Placement
-from watchd.worker.records import Attached, Check, Collected, Declared, Description, Summary
+from watchd.worker.records import Attached, Check, Collected, Declared, Description, Imported, Preloaded, Summary
 from watchd.worker.timing import memory
 from watchd.worker.trials import Trials
 from watchd.worker.values.build_paths import Spelling
@@ -27,23 +28,48 @@ from watchd.worker.values.build_paths import Spelling
 class Session:
     study: Study
 
-    def __init__(self) -> None:
+    def __init__(self, link: socket.socket) -> None:
+        self.link = link
         self.cleanup = ExitStack()
         self.placement: Placement | None = None
         self.cells: dict[str, Trials] = {}
         self.garbage: list[memory.Maker] = []
         self.checked: tuple[Bound, float | None] | None = None  # and its seconds, from `check` until `attach`
 
+    def preload(self, imports: list[tuple[str, list[tuple[str, str | None]]]]) -> Preloaded:
+        return preloading.preload(imports)
+
+    def fork(self, variables: dict[str, str | None], folder: str, mark: tuple[str, str]) -> int:
+        return forking.fork(self.link, variables, folder, mark)
+
     def load(
-        self, study: str, paths: list[str], checkout: str, data: list[str], blobs: str, layout: int, device: bool
-    ) -> Description:
+        self,
+        study: str,
+        paths: list[str],
+        checkout: str,
+        data: list[str],
+        blobs: str,
+        layout: int,
+        device: bool,
+        scout: bool,
+    ) -> Description | None:
+        """A scout gives None if it met a framework that was not imported yet. `imported` then names that."""
         # Each process gets a heap of its own shape, so that a lucky layout is noise and not a bias of the build.
         self.spacers = memory.displace(random.Random(layout))
         self.blobs, path = Path(blobs), Path(build_root(), "studies", f"{study}.py")
         self.imports = BuildFirst(Path.cwd(), paths, checkout, data)
         self.imports.install()
+        self.watch = preloading.ImportWatch(scout)
+        sys.meta_path.insert(1, self.watch)
         random.seed(SEED)
-        self.study = load_study(path)
+        try:
+            self.study = load_study(path)
+        except BaseException:
+            if not self.watch.wanted:
+                raise
+        if self.watch.wanted:  # even if the study swallowed the exception
+            return None
+        self.watch.scout = False
         self.imports.refuse_hidden()
         self.shared: dict[str, Callable[[], Any]] = {
             name: cache(partial(self._make, name)) for name in self.study.makers
@@ -83,16 +109,16 @@ class Session:
             on_demand=bool(self.study.on_demand),
         )
 
+    def imported(self) -> Imported:
+        """The installed frameworks' modules that this process has imported itself."""
+        watch = self.watch
+        found = [watch.wanted] if watch.wanted else [one for one in watch.imports if one.module in sys.modules]
+        return Imported(imports=tuple(found), offered=watch.offered(self.imports.paths))
+
     def place(self, case: dict[str, Any], layout: int) -> None:
         """Makes the case's inputs afresh, at other addresses than last time."""
         self._unplace()
         self.placement = Placement(self.study, case, self.shared, layout)
-
-    def call(self, variant: str) -> None:
-        """Calls a variant once, for what that leaves in the compile caches."""
-        assert self.placement
-        with ExitStack() as cleanup:
-            Bound(self.placement, self.study.variants[variant], cleanup).first_call()
 
     def check(self, variant: str, deep: bool, attach: bool, former: tuple[str, str] | None) -> Check:
         """With `attach` the variant stays prepared for that request, which must come next."""

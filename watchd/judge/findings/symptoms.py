@@ -65,11 +65,12 @@ def symptoms_of(result: Result) -> list[Symptom]:
         found.append(_output_symptom(result.outputs, result))
     figures = [figure for figure in result.figures if figure.verdict in FAILING]
     if (latency := result.latency) and latency.verdict == "slower":
-        # A slower call makes its stages and its first call slower: one finding, which names the stages.
+        # A slower call makes its stages, its first call and its p99 slower: one finding, which names the stages.
         stages = [phrases.figure(figure) for figure in figures if figure.name.startswith("stage:")]
         text = "; ".join([phrases.latency(latency, result.interpreted), *stages])
         found.append(symptom("slower", text, "", latency.change, latency.low, latency.high, cause=latency.cause))
-        figures = [figure for figure in figures if not figure.name.startswith("stage:") and figure.name != "first_call"]
+        follow = "first_call", "p99"
+        figures = [figure for figure in figures if not figure.name.startswith("stage:") and figure.name not in follow]
     for figure in figures:
         from_zero = abs(figure.value or 0) if figure.change is None else 0.0
         sizes, extent = (figure.change, figure.low, figure.high), Extent(from_zero, nonfinite=int(figure.value is None))

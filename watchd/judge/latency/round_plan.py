@@ -104,6 +104,11 @@ def best_seconds(seen: Sequence[Observation], last: float | None, overhead: floa
     return min(max(best, last / 2), 2 * last)
 
 
+def alike(cost: float, reference: float) -> float:
+    """A variant near its reference's cost is planned as that is. Other trials would give it another overhead."""
+    return reference if reference / 2 < cost < 2 * reference else cost
+
+
 def share_out(
     seconds: Sequence[float], costs: Sequence[float], placing: float | None, device: bool
 ) -> tuple[int, list[Effort]]:

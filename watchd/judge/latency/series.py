@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, median
+from dataclasses import dataclass, replace
+from statistics import fmean, median, quantiles
 
 from watchd.judge.latency.stats import median_error, midmean, midmean_error
 from watchd.records.evidence import Round, Side
 
 TICK = 1e-12  # stands in for a time that the clock read as zero
+TAIL_CALLS = 100
+RARE = "mean:rare"  # the means again, for the test of rare slow rounds, which has confirming rounds of its own
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ def observe(round_: Round) -> dict[str, Observation]:
     if theirs.most_memory and (values.get("peak_memory") or 0) > theirs.most_memory:
         golden.setdefault("peak_memory", theirs.most_memory)  # so a rise is understated, and not missed
     seen = {name: Observation(golden.get(name), value, name in round_.confirms) for name, value in values.items()}
+    seen[RARE] = replace(seen["mean"], confirming=RARE in round_.confirms)
     seen["median"] = Observation(
         golden["median"], values["median"], "median" in round_.confirms, *_ratio(round_, theirs)
     )
@@ -43,13 +46,46 @@ def observe(round_: Round) -> dict[str, Observation]:
 def series_of(rounds: Sequence[Round]) -> Series:
     series: Series = {}
     for round_ in rounds:
-        extend(series, round_)
-    return series
+        _extend(series, round_)
+    return series | _tail(rounds)
 
 
-def extend(series: Series, round_: Round) -> None:
+def extend(series: Series, rounds: Sequence[Round]) -> None:
+    """Brings the series up to the last of the rounds."""
+    _extend(series, rounds[-1])
+    series |= _tail(rounds)
+
+
+def _extend(series: Series, round_: Round) -> None:
     for name, observation in observe(round_).items():
         series.setdefault(name, []).append(observation)
+
+
+def _tail(rounds: Sequence[Round]) -> Series:
+    """p99, with one value from each run of rounds that together timed enough single calls."""
+    seen: list[Observation] = []
+    ours: list[float] = []
+    theirs: list[float] = []
+    confirming = False
+    for round_ in (round_ for round_ in rounds if not round_.discarded):
+        if "p99" in round_.candidate.figures:  # the study's own metric has the name
+            return {}
+        if confirming != ("p99" in round_.confirms):
+            confirming, ours, theirs = not confirming, [], []
+        ours += _singles(round_.candidate, round_)
+        theirs += _singles(round_.golden, round_) if round_.golden else ()
+        if len(ours) >= TAIL_CALLS:
+            seen.append(Observation(_p99(theirs) if len(theirs) >= TAIL_CALLS else None, _p99(ours), confirming))
+            ours, theirs = [], []
+    return {"p99": seen} if seen else {}
+
+
+def _singles(side: Side, round_: Round) -> Sequence[float]:
+    return side.singles or (side.trials if round_.calls == 1 and not round_.device else ())
+
+
+def _p99(times: list[float]) -> float:
+    return quantiles(times, n=100, method="inclusive")[-1]
 
 
 def _ratio(round_: Round, golden: Side) -> tuple[float, float | None]:

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
-from typing import Literal
+from statistics import fmean, median
+from typing import Any, Literal
 
 import numpy as np
 
+from watchd.judge.latency import rare
 from watchd.judge.latency.rule import (
     GROSS,
     ODDS,
+    REACH,
     SAME_ROUNDS,
     Band,
     Decision,
@@ -20,19 +22,22 @@ from watchd.judge.latency.rule import (
     rounds_for_a_finding,
     rounds_to_decide,
 )
-from watchd.judge.latency.series import TICK, Observation, Series
+from watchd.judge.latency.series import RARE, TICK, Observation, Series
 from watchd.judge.latency.stats import estimate
 from watchd.records.evidence import FigureSpec, Round, Rules
 from watchd.records.results import Figure, Latency, Spread
 
 Direction = Literal["slower", "faster", "same", "inconclusive"]
+TIMES = "median", "mean", RARE  # the series that are no figures
 NEW_ROUNDS = 5
+FIRST_CALLS = "first_call", "first_in_process"
 # Before `same`, a cell gets up to so many rounds to rule out a rise of its mean by so many thresholds.
 MEAN_ROUNDS, MEAN_SLACK = 20, 5
 # A cell that seems so much slower goes on past the budget, up to so many rounds, rather than end undecided.
-LARGE, OVERTIME_ROUNDS = math.log(1.1), 30
+LARGE, OVERTIME_ROUNDS, RARE_OVERTIME_ROUNDS = math.log(1.1), 30, 150
 FIGURE_SPECS = {
     "stage": FigureSpec("s", threshold=0.05, floor=1e-6),
+    "p99": FigureSpec("s", threshold=0.25, floor=1e-6),
     "first_call": FigureSpec("s", threshold=0.25, floor=0.05),
     "first_in_process": FigureSpec("s", threshold=0.25, floor=0.05),
     "peak_memory": FigureSpec("B", threshold=0.10, floor=2 << 20),
@@ -56,11 +61,14 @@ class Standard:
         return ODDS * self.family * (1 if name == "median" else FIGURES_SHARE)
 
     def spec(self, name: str) -> FigureSpec:
-        if name in ("median", "mean"):
+        if name in TIMES:
             return FigureSpec("s", threshold=self.overrides.get(name, self.threshold))
         group = "metric" if name in self.metrics else name.partition(":")[0]
         spec = self.metrics.get(name) or FIGURE_SPECS[group]
         own = spec.threshold if group == "metric" else None
+        if group == "p99":  # it moves with the median, so it must not be the stricter of the two
+            spec = replace(spec, threshold=max(spec.threshold or 0, 2 * self.threshold))
+            return replace(spec, threshold=self.overrides.get(name, spec.threshold))
         choices = (self.overrides.get(name), own, self.overrides.get(group), FIGURE_SPECS[group].threshold)
         return replace(spec, threshold=next(choice for choice in choices if choice is not None))
 
@@ -107,38 +115,93 @@ def read(name: str, series: Series, standard: Standard) -> SeriesDecision:
     return SeriesDecision(decide(values[False], values[True], band, standard.bar(name), gross), level, logarithmic)
 
 
+def read_rare(series: Series, standard: Standard) -> tuple[rare.State, list[float]]:
+    """And each round's log ratio of the means."""
+    values: dict[bool, list[float]] = {False: [], True: []}
+    for seen in series.get(RARE, ()):
+        if seen.golden and seen.candidate:
+            values[seen.confirming].append(math.log(seen.candidate / seen.golden))
+    rounds = [*values[False], *values[True]]
+    state = rare.decide_rare(values[False], values[True], _reach(standard), standard.bar(RARE))
+    if state == "slower" and fmean(map(math.exp, rounds)) <= 1 + (standard.spec("mean").threshold or 0):
+        state = "ruled out"  # the other rounds make up for it
+    return state, rounds
+
+
+def _reach(standard: Standard) -> float:
+    return REACH * math.log1p(standard.spec("mean").threshold or 0)
+
+
 def next_step(series: Series, standard: Standard) -> tuple[str, ...] | None:
     """None if the cell is decided. Otherwise the suspect series to confirm, or none, to go on screening."""
     if "median" not in series:
         return ()
     if series["median"][0].golden is None:
         return () if len(series["median"]) < NEW_ROUNDS else None
-    judged = [name for name in series if standard.spec(name).better]
+    judged = [name for name in series if name != RARE and standard.spec(name).better]
     decisions = {name: read(name, series, standard).decision for name in judged}
-    main, mean = decisions["median"], decisions["mean"]
+    main, mean, (seldom, _) = decisions["median"], decisions["mean"], read_rare(series, standard)
     if main.state == "moved" and main.estimate and (main.estimate.centre > 0 or not _rises(mean, standard)):
         del decisions["mean"]
-    if suspects := tuple(name for name, decision in decisions.items() if decision.state == "suspect"):
-        return suspects
-    if any(decision.state == "leaning" for decision in decisions.values()):
+    if slower := "slower" in (_direction(main), _direction(mean), seldom):
+        decisions.pop("p99", None)
+    suspects = [name for name, decision in decisions.items() if decision.state == "suspect"]
+    if suspects := [*suspects, *[RARE] * (seldom == "suspect" and not slower and not _leans_slower(main))]:
+        return tuple(suspects)
+    if any(decision.state == "leaning" for decision in decisions.values()) or _one_slow_first_call(series, standard):
         return ()
-    if mean.state == "moved" and _rises(mean, standard):
+    if slower:
         return None
-    if main.state == "open" or len(series["median"]) < SAME_ROUNDS:
+    if main.state == "open" or len(series["median"]) < SAME_ROUNDS or seldom == "hinted":
+        return ()
+    tail = decisions.get("p99") if len(series.get("p99", ())) < MEAN_ROUNDS else None
+    if tail and tail.state == "open" and _rises(tail, standard, "p99"):
         return ()
     doubtful = _rises(mean, standard) or (_could_hide(mean, standard) and len(series["mean"]) < MEAN_ROUNDS)
     return () if main.state == "same" and mean.state == "open" and doubtful else None
 
 
+def is_sampling(series: Series, standard: Standard) -> bool:
+    """Whether it goes on only in search of rare slow rounds, for which many short ones are best."""
+    seldom = read_rare(series, standard)[0] in ("hinted", "suspect")
+    return seldom and read("median", series, standard).decision.state not in ("leaning", "suspect")
+
+
+def has_met_few_processes(series: Series, standard: Standard) -> bool:
+    """Whether a decided cell could still hide a rare slow round, so that cheap rounds are worth their time."""
+    if not series.get(RARE) or series[RARE][0].golden is None or read_rare(series, standard)[0] != "unseen":
+        return False
+    return all(_direction(read(name, series, standard).decision) != "slower" for name in ("median", "mean"))
+
+
+def _one_slow_first_call(series: Series, standard: Standard) -> bool:
+    """Workers that play round after round make their first calls once, and one value alone can't even lean."""
+    for name in FIRST_CALLS:
+        seen, spec = series.get(name, []), standard.spec(name)
+        golden, ours = (seen[0].golden, seen[0].candidate) if len(seen) == 1 else (None, None)
+        if golden and ours and ours - golden > max(spec.floor, (spec.threshold or 0) * golden):
+            return True
+    return False
+
+
+def only_first_calls_are_open(series: Series, standard: Standard) -> bool:
+    return next_step({name: seen for name, seen in series.items() if name not in FIRST_CALLS}, standard) is None
+
+
 def deserves_overtime(series: Series, standard: Standard) -> bool:
     """Whether it seems much slower, in its median or its mean, and that is not confirmed yet."""
     seen = series.get("median", [])
-    if not 2 <= len(seen) < OVERTIME_ROUNDS or seen[0].golden is None:
+    if not 2 <= len(seen) < RARE_OVERTIME_ROUNDS or seen[0].golden is None:
         return False
     decisions = {name: read(name, series, standard).decision for name in ("median", "mean")}
     if any(_direction(decision) == "slower" for decision in decisions.values()):
         return False
-    return any(
+    seldom, logs = read_rare(series, standard)
+    if seldom in ("hinted", "suspect") and math.log(fmean(map(math.exp, logs))) > (
+        GROSS if seldom == "hinted" else LARGE
+    ):
+        return True
+    return len(seen) < OVERTIME_ROUNDS and any(
         (found := decision.estimate)
         and found.centre > max(LARGE, math.log1p(standard.spec(name).threshold or 0))
         and (decision.state == "suspect" or found.t > 2)
@@ -150,9 +213,10 @@ def _could_hide(mean: Decision, standard: Standard) -> bool:
     return mean.estimate is None or mean.estimate.interval(0.9)[1] > MEAN_SLACK * standard.threshold
 
 
-def _rises(mean: Decision, standard: Standard) -> bool:
+def _rises(found: Decision, standard: Standard, name: str = "mean") -> bool:
     """A hint that rare calls got slower. The mean is too noisy to be asked for a `same` of its own."""
-    return mean.estimate is not None and mean.estimate.t > 1.5 and mean.estimate.centre > standard.threshold
+    least = standard.spec(name).threshold or 0
+    return found.estimate is not None and found.estimate.t > 1.5 and found.estimate.centre > least
 
 
 def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -> Latency:
@@ -172,6 +236,10 @@ def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -
     elif verdict in ("same", "faster") and _leans_slower(mean.decision) and _rises(mean.decision, standard):
         chosen, verdict = mean, "inconclusive"
     latency = replace(latency, mean=mean.changes())
+    seldom, logs = read_rare(series, standard)
+    if verdict != "slower" and seldom in ("slower", "suspect") and not _leans_slower(main.decision):
+        latency = replace(latency, verdict="slower" if seldom == "slower" else "inconclusive")
+        return _with_rare_rounds(replace(latency, golden_seconds=main.golden), logs, standard)
     change, low, high = chosen.changes()
     latency = replace(latency, verdict=verdict, change=change, low=low, high=high, golden_seconds=main.golden)
     if (found := chosen.decision.estimate) is None:
@@ -188,6 +256,14 @@ def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -
     return replace(latency, statistic=name, noise=found.noise, detectable=catchable, reason=why, rounds_needed=needed)
 
 
+def _with_rare_rounds(latency: Latency, logs: Sequence[float], standard: Standard) -> Latency:
+    """The change is that of the mean over all processes, since the slow ones are no outliers."""
+    slow, found = rare.slow_rounds(logs, _reach(standard)), estimate([_expm1(value) for value in logs])
+    low, high = found.interval()
+    reason = f"{len(slow)} of {len(logs)} rounds were slow, typically by {_expm1(median(slow or logs)):+.0%}"
+    return replace(latency, statistic="mean", change=found.centre, low=max(low, -1.0), high=high, reason=reason)
+
+
 def _leans_slower(decision: Decision) -> bool:
     return decision.state in ("leaning", "suspect") and decision.estimate is not None and decision.estimate.centre > 0
 
@@ -201,7 +277,7 @@ def _direction(decision: Decision) -> Direction:
 def judge_figures(series: Series, standard: Standard) -> list[Figure]:
     figures = []
     for name, seen in series.items():
-        if name in ("median", "mean"):
+        if name in TIMES:
             continue
         decided = read(name, series, standard)
         figure = _figure(name, standard.spec(name), _middle(seen), decided.golden, _direction(decided.decision))
@@ -215,6 +291,13 @@ def judge_figures(series: Series, standard: Standard) -> list[Figure]:
             figure = replace(figure, change=change, low=low, high=high, leaning=leaning)
         figures.append(figure)
     return figures
+
+
+def of_the_golden_itself(latency: Latency, figures: Sequence[Figure]) -> tuple[Latency, list[Figure]]:
+    """The verdicts on a candidate that is the golden's very build, and so was timed alone."""
+    still: dict[str, Any] = {"verdict": "same", "change": 0.0, "low": 0.0, "high": 0.0}
+    figures = [replace(one, golden=one.value, **still) if one.verdict == "new" else one for one in figures]
+    return replace(latency, golden_seconds=latency.seconds, mean=(0.0, 0.0, 0.0), paired=False, **still), figures
 
 
 def judge_counts(
@@ -245,17 +328,6 @@ def _figure(name: str, spec: FigureSpec, value: float | None, golden: float | No
         return replace(figure, verdict=way, reason="from zero" if golden == 0 and value != 0 else None)
     worse = (way == "slower") == (spec.better == "lower")
     return replace(figure, verdict="worse" if worse else "better", reason="from zero" if golden == 0 else None)
-
-
-def speedup(rounds: Sequence[Round]) -> tuple[float | None, float | None, float | None]:
-    """The reference's time over the variant's, from the rounds in which both took turns in one process."""
-    usable = [(round_.reference, median(round_.candidate.trials)) for round_ in rounds if not round_.discarded]
-    logs = [math.log(reference / max(ours, TICK)) for reference, ours in usable if reference]
-    if len(logs) < 2:
-        return (math.exp(logs[0]) if logs else None), None, None
-    found = estimate(logs)
-    centre, low, high = (1 + _expm1(value) for value in (found.centre, *found.interval()))
-    return centre, low, high
 
 
 def spread(rounds: Sequence[Round]) -> Spread | None:

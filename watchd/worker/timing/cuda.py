@@ -6,6 +6,7 @@ import itertools
 import math
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -21,6 +22,7 @@ CYCLES_A_SECOND = 2e9
 # Calls queued behind one head start: CUDA's launch queue is finite, and a full one blocks the host.
 MOST_QUEUED = 16
 LONGEST_HEAD_START = 0.05
+COUNTED_CALLS = 3
 
 
 def start_up() -> None:
@@ -217,20 +219,18 @@ def _joined(streams: list[Any]) -> Iterator[None]:
 
 
 def count_launches(work: Work) -> int | None:
-    """Kernels that one call launches. None unless two calls launch twice as many: the profiler can drop events."""
-
-    def profile(calls: int) -> int:
-        batch = [work.fresh() for _ in range(calls)]
-        torch.cuda.synchronize()
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profiler:
+    """Kernels that one call launches. None unless each ran alike in all calls: the profiler can drop events."""
+    batch = [work.fresh() for _ in range(COUNTED_CALLS)]
+    torch.cuda.synchronize()
+    try:
+        # Not torch.profiler, which takes a second to import Inductor.
+        with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
             for call in batch:
                 complete(call())
             torch.cuda.synchronize()
-        on_device = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-        return sum(not event.name.startswith(("Memcpy", "Memset")) for event in on_device)
-
-    try:
-        one, two = profile(1), profile(2)
-    except RuntimeError:  # no profiler on this machine
+    except (RuntimeError, AssertionError):  # no profiler on this machine
         return None
-    return one if one and two == 2 * one else None
+    events = (one for one in profiler.kineto_results.events() if one.device_type() == torch.autograd.DeviceType.CUDA)
+    kernels = Counter(event.name() for event in events if not event.name().startswith(("Memcpy", "Memset")))
+    alike = not any(count % COUNTED_CALLS for count in kernels.values())
+    return kernels.total() // COUNTED_CALLS if kernels and alike else None

@@ -1,0 +1,1 @@
+"""What a verdict costs, against the last release."""

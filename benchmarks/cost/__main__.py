@@ -1,0 +1,23 @@
+"""python -m benchmarks.cost FOLDER PART...: times whole commands with default settings. Run nothing else meanwhile.
+
+Parts for a CPU: no-edit, many-cells. For a Hopper GPU: eight-cells, one-percent, swiglu, block_attention, drafter.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.cost import cpu, gpu
+
+PARTS: dict[str, Callable[[Path], None]] = {
+    "no-edit": cpu.no_edit,
+    "many-cells": cpu.many_cells,
+    "eight-cells": gpu.eight_cells,
+    "one-percent": gpu.one_percent,
+    **{family: partial(gpu.full_profile, family) for family in ("swiglu", "block_attention", "drafter")},
+}
+
+if __name__ == "__main__":
+    for part in sys.argv[2:]:
+        PARTS[part](Path(sys.argv[1]).resolve())

@@ -1,0 +1,41 @@
+"""Runs that need no GPU."""
+
+from pathlib import Path
+
+from benchmarks.cost.runs import edit_harmlessly, shipped_project, timed_run
+from benchmarks.projects import last_release, write
+
+MANY_CELLS = """
+import work
+from watchd import Study
+
+study = Study({"start": range(1000)})
+study.variant(work.run)
+"""
+TEN_MICROSECONDS = """
+def run(start):
+    state = start
+    for step in range(200):
+        state = (state * 31 + step) & 0xFFFF
+    return state
+"""
+
+
+def no_edit(folder: Path) -> None:
+    """What a second `make run` does: each version's own studies, on the quick profile."""
+    release = last_release(folder)
+    versions = {
+        "today": (shipped_project(folder / "today"), None),
+        "release": (shipped_project(folder / "release", release), release),
+    }
+    for name, (root, tree) in versions.items():
+        timed_run(f"{name}, goldens", root, "--budget", 0.1, release=tree)
+    for name, (root, tree) in versions.items():
+        timed_run(f"{name}, no edit", root, release=tree)
+
+
+def many_cells(folder: Path) -> None:
+    write(root := folder / "many", {"studies/many.py": MANY_CELLS, "work.py": TEN_MICROSECONDS})
+    timed_run("goldens", root, "--outputs-only")
+    edit_harmlessly(root / "work.py")
+    timed_run("1,000 cells, a harmless edit", root)

@@ -1,0 +1,129 @@
+"""How one study's workers come to be: forked from which server and with which hash seed, or started afresh."""
+
+import random
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from watchd.builds.building import Built
+from watchd.host.environment import build_variables, worker_variables
+from watchd.host.processes import Log
+from watchd.measure.fork_server import ForkServer
+from watchd.measure.fork_servers import ForkServers, Route, can_fork, root_of, shared_route
+from watchd.measure.worker_process import Readable, Worker, WorkerError, afresh
+from watchd.records.evidence import Description
+from watchd.records.worker_protocol import Import, Imported
+
+# Forks share their server's hash seed and heap. So servers are replaced once their rounds have taken so many times as
+# long as they took to start.
+RENEWAL = 4
+QUICKEST_START = 0.05
+
+
+@dataclass(frozen=True)
+class Descent:
+    """What a worker is forked from."""
+
+    seed: int = 0  # for hashes
+    route: Route = ()
+
+
+@dataclass
+class Imports:
+    """What is known of one build's imports."""
+
+    env: dict[str, str]  # the study's own variables, as far as they are known
+    route: Route = ()  # those that it imports as it loads
+    later: dict[Import, None] = field(default_factory=dict)  # their other modules, in the order of import
+    offered: frozenset[str] = frozenset()
+
+
+class Starter:
+    def __init__(self, servers: ForkServers, log: Log, descriptions: Mapping[str, Description]) -> None:
+        self.servers, self.context, self.log, self.descriptions = servers, servers.context, log, descriptions
+        self.imports: dict[str, Imports] = {}  # by build
+        self.seeds: dict[bool, tuple[int, float]] = {}  # of screening and of confirming, and when each came into use
+        self.used: dict[ForkServer, Descent] = {}
+
+    def forks(self, built: Built) -> bool:
+        return can_fork(self.context, self.imports[built.build.id].env)
+
+    def start(self, built: Built, descent: Descent, wait: Readable, *, cold: bool = False) -> Worker:
+        """A `cold` worker is no fork, so it also shows that new bits owe nothing to forking."""
+        variables = self._variables(built, descent.seed, cold)
+        if self.forks(built) and not cold:
+            with suppress(WorkerError):  # a server has died, and a fresh worker will say why if it can't start either
+                server, own = self._line(built, descent, variables)
+                return Worker(self.context, built, server[-1].forking(own, built.tree), self.log, wait)
+        return Worker(self.context, built, afresh(self.context, built.python, variables, built.tree), self.log, wait)
+
+    def follow(self, built: Built, wanted: Imported) -> bool:
+        """Takes a build's route on to what its scout wanted. False if no server can have that imported for it."""
+        known = self.imports[built.build.id]
+        known.offered = known.offered.union(wanted.offered)
+        further = Descent(0, (*known.route, wanted.imports))
+        with suppress(WorkerError):
+            if len(self._line(built, further, self._variables(built, 0, False))[0]) > len(further.route):
+                known.route = further.route
+                return True
+        return False
+
+    def note(self, built: Built, imported: Imported) -> None:
+        known = self.imports[built.build.id]
+        known.offered = known.offered.union(imported.offered)
+        known.later |= dict.fromkeys(imported.imports)
+
+    def go_on(self, built: Built) -> None:
+        """Takes a build's route on to all that it has imported so far, for the sake of its further workers."""
+        known = self.imports[built.build.id]
+        if known.later and self.forks(built) and self.follow(built, Imported(tuple(known.later), ())):
+            known.later.clear()
+
+    def descent_of_round(self, sides: Sequence[Built], confirming: bool, renew: bool) -> Descent:
+        """One for both sides, with its servers started. Confirming rounds never share the screening ones'."""
+        if not all(map(self.forks, sides)):
+            return Descent()
+        known = [self.imports[built.build.id] for built in sides]
+        route = shared_route([one.route for one in known], [list(one.later) for one in known])
+        seed, since = self.seeds.get(confirming) or (_new_seed() if confirming else 0, time.monotonic())
+        cost = max([QUICKEST_START, *(server.seconds for server, its in self.used.items() if its.seed == seed)])
+        if renew and time.monotonic() - since > RENEWAL * cost:
+            self.servers.drop([server for server, its in self.used.items() if its.seed == seed != 0])
+            seed = _new_seed()
+        for built in sides:
+            with suppress(WorkerError):
+                self._line(built, Descent(seed, route), self._variables(built, seed, False))
+        if self.seeds.get(confirming, (None,))[0] != seed:
+            self.seeds[confirming] = seed, time.monotonic()
+        return Descent(seed, route)
+
+    def close(self) -> None:
+        """The next study may well import the same frameworks."""
+        routes = {known.route[:length] for known in self.imports.values() for length in range(len(known.route) + 1)}
+        kept = {server for server, its in self.used.items() if its.seed == 0 and its.route in routes}
+        self.servers.drop([server for server in self.servers.all() if server not in kept])
+
+    def _line(
+        self, built: Built, descent: Descent, variables: Mapping[str, str]
+    ) -> tuple[list[ForkServer], dict[str, str | None]]:
+        root, own = root_of(built, variables, self.context.project.cache / "copies" / "servers")
+        line = self.servers.along(root, descent.route, built, self.log)
+        self.used |= {server: Descent(descent.seed, descent.route[:length]) for length, server in enumerate(line)}
+        # In a fresh worker, a framework would get the build's own copy of a module that it asks for.
+        offered = frozenset().union(*(known.offered for known in self.imports.values()))
+        return [server for server in line if not server.asked & offered], own
+
+    def _variables(self, built: Built, seed: int, cold: bool) -> dict[str, str]:
+        description, caches = self.descriptions.get(built.build.id), built.caches
+        if cold or (description and not description.compile_cache):
+            caches = self.context.project.cache / "copies" / secrets.token_hex(8) / "caches"
+        of_build = build_variables(self.context, built.build.source, built.python, caches)
+        variables = worker_variables(self.context.project, of_build, seed, self.imports[built.build.id].env)
+        # The environment lies on top of the stack, so its size gives each seed another alignment.
+        return variables | {"WATCHD_PADDING": "-" * (seed % 4096)}
+
+
+def _new_seed() -> int:
+    return random.SystemRandom().randrange(1, 2**32)
