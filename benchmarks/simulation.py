@@ -9,12 +9,13 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, pstdev
 
 import msgspec
 
-from watchd.judge.latency.series import Observation, Series, observe
+from watchd.judge.latency.series import RARE, Observation, Series, observe
 from watchd.judge.latency.verdicts import Standard, judge_latency, next_step
 from watchd.records.evidence import Round
 from watchd.records.results import Latency
@@ -42,8 +43,9 @@ def simulate(noise: Noise, change: float, cells: int, most_rounds: int, draw: ra
     series: Series = {"median": [], "mean": []}
     step: tuple[str, ...] | None = ()
     while step is not None and len(series["median"]) < most_rounds:
-        for name, ratio in zip(series, noise(draw), strict=True):
+        for name, ratio in zip(("median", "mean"), noise(draw), strict=True):
             series[name].append(Observation(1.0, (1 + change) * math.exp(ratio), name in step))
+        series.setdefault(RARE, []).append(replace(series["mean"][-1], confirming=RARE in step))
         step = next_step(series, standard)
     return judge_latency((), series, standard)
 

@@ -16,6 +16,7 @@ from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.caveats import caveats
 from watchd.judge.latency.rule import GROSS, decide, detectable, ratio_band
 from watchd.judge.latency.series import Observation, extend, observe, series_of
+from watchd.judge.latency.speedups import with_speedup
 from watchd.judge.latency.stats import critical_t, estimate, midmean, t_quantile, tamed
 from watchd.judge.latency.verdicts import (
     Standard,
@@ -24,7 +25,6 @@ from watchd.judge.latency.verdicts import (
     judge_figures,
     judge_latency,
     next_step,
-    speedup,
 )
 from watchd.records.builds import Cell
 from watchd.records.evidence import FigureSpec, Round, Side
@@ -41,7 +41,7 @@ def play(script, standard=STANDARD, most=60):
     while step is not None and len(rounds) < most:
         golden, candidate = script(draw, bool(step))
         rounds.append(Round(candidate, golden, confirms=step))
-        extend(series, rounds[-1])
+        extend(series, rounds)
         step = next_step(series, standard)
     return judge_latency(rounds, series, standard), {f.name: f for f in judge_figures(series, standard)}
 
@@ -210,8 +210,8 @@ def test_each_figure_has_its_own_threshold_and_any_can_be_overridden():
 
 def test_speedup_and_spread_come_from_the_rounds():
     rounds = [Round(Side(tuple(map(float, range(1, 102)))), calls=4, reference=51.0 * gain) for gain in (1, 2, 4)]
-    centre, low, high = speedup(rounds)
-    assert (centre, low * high) == pytest.approx((2, 4))
+    found = with_speedup(None, rounds, 0.01, 1)
+    assert (found.speedup, found.low * found.high) == pytest.approx((2, 4))
     spread = judge_latency(rounds, {}, STANDARD).spread
     assert (spread.min, spread.median, spread.p90, spread.max, spread.of) == (1, 51, pytest.approx(91), 101, "batches")
 

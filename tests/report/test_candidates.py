@@ -8,7 +8,6 @@ import pytest
 from tests.support import opened, run_here, sql
 from tests.support.scripted import CELL, History, timed
 from tests.support.site import browser, texts, visit  # noqa: F401
-from watchd.judge.cells import speed_of
 from watchd.judge.findings.symptoms import exit_status
 from watchd.records.results import Reference
 from watchd.report import documents, terminal
@@ -26,11 +25,6 @@ CANDIDATES = {
     "d": (Reference(3, 2.9, 3.1, speed="faster"), "faster, bits not compared"),
     "e": (Reference(bit_equal=True), "not timed, bit-equal"),
 }
-
-
-def test_speed_is_decided_by_the_whole_interval():
-    intervals = [(1.01, 1.5), (0.5, 0.99), (0.99, 3), (1, 1), (None, None), (1.001, 1.004), (0.996, 0.999)]
-    assert [speed_of(*ends, 0.01) for ends in intervals] == ["faster", "slower", *["inconclusive"] * 5]
 
 
 @pytest.fixture

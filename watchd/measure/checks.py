@@ -33,6 +33,7 @@ def check_cells(
     left, project = deque(cells), pool.context.project
     spelling = (f"{project.state}/cache/builds/{former}", f"{project.state}/cache/environments") if former else None
     deep = not cold and not former
+    counted: dict[str, float | None] = {}  # launches, which a worker that compiles counts beside the others
 
     def take_cells(worker: Worker | None = None) -> None:
         case, placed, unplaceable = None, False, None
@@ -57,7 +58,12 @@ def check_cells(
                     worker.ask(WorkerCalls.place, case=cell.case or {}, layout=pool.draw.getrandbits(32))
                     placed = True
                 attach = artefacts and not cold and pool.descriptions[built.build.id].artefacts
-                check = worker.ask(WorkerCalls.check, variant=variant, deep=deep, attach=attach, former=spelling)
+                count = deep and cell.id not in counted
+                check = worker.ask(
+                    WorkerCalls.check, variant=variant, deep=deep, count=count, attach=attach, former=spelling
+                )
+                if launches := counted.get(cell.id):
+                    check = replace(check, figures=check.figures | {"launches": launches})
                 forget_secret_outputs(project, built.build.source, check.samples)
                 check = project.secrets.cut_from(check)
                 if names_a_secret(project, built.build.source, check):  # all but its names has been cut
@@ -77,7 +83,8 @@ def check_cells(
 
     if not cold:
         for compiler, its in precompile(pool, built, cells).items():
-            left = deque(its)
+            left = deque(cell for cell, _ in its)
+            counted |= {cell.id: check.figures.get("launches") for cell, check in its if check}
             take_cells(compiler)
         left = deque(cell for cell in cells if cell.id not in found)
     elif (count := pool.compilers(built, len(cells))) > 1:

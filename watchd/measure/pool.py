@@ -264,9 +264,12 @@ class WorkerPool:
             if worker.working:
                 self.harmed.add(worker.built.folder)
                 self.locked.add(worker.built.folder)
-        # A dead worker's locks can't be told from those of one that still works, so the last to end clears them.
-        busy = {worker.built.folder for worker in self.workers if worker.alive and worker.working}
         for built in {worker.built.folder: worker.built for worker in workers}.values():
-            if built.folder in self.locked - busy:
-                self.locked.remove(built.folder)
-                clear_locks(built)
+            self.clear_dead_locks(built)
+
+    def clear_dead_locks(self, built: Built) -> None:
+        """They can't be told from those of a worker that still works, so they stay until none does."""
+        busy = (worker.built.folder for worker in self.workers if worker.alive and worker.working)
+        if built.folder in self.locked and built.folder not in busy:
+            self.locked.remove(built.folder)
+            clear_locks(built)

@@ -9,15 +9,16 @@ from watchd.measure.pool import WorkerPool
 from watchd.measure.replies import forget_secret_outputs
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
+from watchd.records.evidence import Check
 from watchd.records.worker_protocol import WorkerCalls
 
 
-def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Worker, list[Cell]]:
+def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Worker, list[tuple[Cell, Check | None]]]:
     """The workers that are still sound, each with the cells that it has called and can now check without tracing again.
 
     Failures are ignored: the check meets them again, and reports them.
     """
-    left, ready = deque(cells), dict[Worker, list[Cell]]()
+    left, ready = deque(cells), dict[Worker, list[tuple[Cell, Check | None]]]()
     # In this order: a crossed build has not been loaded yet, so it has no description, and one compiler.
     if pool.compilers(built, len(left)) < 2 or not pool.descriptions[built.build.id].compile_cache:
         return ready
@@ -27,7 +28,7 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
         placed = None
         # A worker that died may have left a lock, which can be cleared only once all the others have ended.
         while left and built.folder not in pool.locked:
-            cell = left.popleft()
+            cell, check = left.popleft(), None
             pool.context.show(f"{pool.study}: compiling, {len(cells) - len(left)} of {len(cells)}")
             try:
                 if worker is None:
@@ -35,7 +36,9 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
                 if placed != repr(cell.case):
                     worker.ask(WorkerCalls.place, case=cell.case or {}, layout=0)
                     placed = repr(cell.case)
-                check = worker.ask(WorkerCalls.check, variant=cell.variant or "", deep=False, attach=False, former=None)
+                check = worker.ask(
+                    WorkerCalls.check, variant=cell.variant or "", deep=False, count=True, attach=False, former=None
+                )
                 forget_secret_outputs(pool.context.project, built.build.source, check.samples)
                 sound = not check.taints
             except WorkerError as error:
@@ -45,7 +48,7 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
                     left.clear()
                     return
             if sound:
-                ready.setdefault(worker, []).append(cell)
+                ready.setdefault(worker, []).append((cell, check))
             else:
                 ready.pop(worker, None)
                 pool.dismiss([worker])
@@ -56,4 +59,5 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
 
     while left:
         pool.side_by_side(compile_cells, pool.compilers(built, len(left)))
+        pool.clear_dead_locks(built)
     return {worker: its for worker, its in ready.items() if worker.alive}

@@ -187,6 +187,7 @@ def _begin(worker: Worker, entry: CellRound, check: Check, first: bool) -> None:
         calls=entry.effort.calls,
         warm=warm_calls,
         level=level,
+        marks={mark: vars(array) for mark, array in check.marks.items()},
     )
 
 

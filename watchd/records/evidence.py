@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from watchd.records.builds import Artefact, Capture, Case, Output
+from watchd.records.builds import Array, Artefact, Capture, Case, Output
 
 Status = Literal["ok", "skipped", "failed", "timeout", "incomparable"]
 Tolerance = float | dict[str, float] | None
@@ -113,6 +113,7 @@ class Check:
     holds_path: bool = False  # its build's own path is among its inputs or outputs
     side_effect: str | None = None  # what it did to a shared value or a global setting; `mutated` is then set too
     opened: bool = False  # a framework took some of its inputs apart
+    marks: dict[str, Array] = field(default_factory=dict)  # by which a device knows its output's large arrays again
 
     @property
     def taints(self) -> bool:

@@ -20,7 +20,7 @@ from watchd.worker.timing.interpreter import interpreted_launches
 from watchd.worker.trials import finite
 from watchd.worker.values.build_paths import Spelling
 from watchd.worker.values.inputs import State, changed, state_of
-from watchd.worker.values.outputs import arrays_in, flatten, own_order
+from watchd.worker.values.outputs import MARKED, arrays_in, flatten, own_order
 
 # Smaller host inputs sit in the first caches, wherever they were placed.
 PLACEABLE_BYTES = 1 << 16
@@ -31,7 +31,13 @@ READER = 1
 
 
 def check_cell(
-    placement: Placement, variant: Variant, cleanup: ExitStack, blobs: Path, garbage: list[memory.Maker], deep: bool
+    placement: Placement,
+    variant: Variant,
+    cleanup: ExitStack,
+    blobs: Path,
+    garbage: list[memory.Maker],
+    deep: bool,
+    count: bool,
 ) -> tuple[Bound, Check]:
     """`garbage` carries the shapes of outputs on to the case's next variant."""
     rules = rules_of(placement.study, variant, placement.case)
@@ -74,7 +80,7 @@ def check_cell(
             samples.append(sample(bound.checkable(clock(1).output)))
         placeable = device or sum(adapter.size(leaf) for adapter, leaf in arrays_in(bound.arguments)) >= PLACEABLE_BYTES
         call_cost = CallCost(seconds=seconds, cost=cost, warm_calls=warm_calls, setup=setup, placeable=placeable)
-    if deep and device and adapters.uses_cuda():
+    if count and device and adapters.uses_cuda():
         from watchd.worker.timing.cuda import count_launches
 
         with bound.isolated():
@@ -83,6 +89,7 @@ def check_cell(
     overwritten = [*map(_namer(variant.call), mutated or changed(bound.arguments, before))]
     if not overwritten and before is not placed:
         overwritten = [*map(_namer(variant.prepare or variant.call), changed(placement.inputs, placed))]
+    digests = {array.digest for array in samples[0].output.arrays} if samples[0].output else set()
     side_effect = _side_effect(spoilt or changed(shared, untouched), bound.leaked)
     return bound, Check(
         capture=_capture(bound, placed, samples[0], given),
@@ -95,6 +102,7 @@ def check_cell(
         call_cost=call_cost,
         figures=finite(figures | ({"launches": launches} if launches else {})),
         interpreted=bool(interpreted),
+        marks={mark: array for mark, array in MARKED.items() if array.digest in digests},
         device=device,
         holds_path=Spelling.used,
     )

@@ -19,10 +19,11 @@ from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
 from watchd.worker.loading import load_study, unmet
 from watchd.worker.placement import SEED, Bound, Placement
-from watchd.worker.records import Attached, Check, Collected, Declared, Description, Imported, Preloaded, Summary
+from watchd.worker.records import Array, Attached, Check, Collected, Declared, Description, Imported, Preloaded, Summary
 from watchd.worker.timing import memory
 from watchd.worker.trials import Trials
 from watchd.worker.values.build_paths import Spelling
+from watchd.worker.values.outputs import MARKED
 
 
 class Session:
@@ -120,8 +121,8 @@ class Session:
         self._unplace()
         self.placement = Placement(self.study, case, self.shared, layout)
 
-    def check(self, variant: str, deep: bool, attach: bool, former: tuple[str, str] | None) -> Check:
-        """With `attach` the variant stays prepared for that request, which must come next."""
+    def check(self, variant: str, deep: bool, count: bool, attach: bool, former: tuple[str, str] | None) -> Check:
+        """`deep` probes its time, and `count` its launches. With `attach` it stays prepared for that request."""
         from watchd.worker.checking import check_cell, check_command
 
         assert self.placement
@@ -131,7 +132,7 @@ class Session:
             if isinstance(declared.call, Command):
                 bound, found = check_command(self.placement, declared, cleanup, self.blobs, self.imports.checkout, deep)
             else:
-                bound, found = check_cell(self.placement, declared, cleanup, self.blobs, self.garbage, deep)
+                bound, found = check_cell(self.placement, declared, cleanup, self.blobs, self.garbage, deep, count)
             self.imports.refuse_hidden()
             if attach:
                 bound.cleanup = cleanup.pop_all()
@@ -147,8 +148,11 @@ class Session:
         with bound.cleanup:
             return attach(bound, seconds, self.blobs)
 
-    def begin(self, variant: str, expect: str | None, watch: bool, calls: int, warm: int, level: float) -> None:
+    def begin(
+        self, variant: str, expect: str | None, watch: bool, calls: int, warm: int, level: float, marks: dict[str, Any]
+    ) -> None:
         assert self.placement
+        MARKED.update({mark: Array(**array) for mark, array in marks.items()})
         trials = self.cells.setdefault(variant, Trials(expect, watch, self.blobs))
         trials.begin(Bound(self.placement, self.study.variants[variant], self.placement.cleanup), calls, warm, level)
 

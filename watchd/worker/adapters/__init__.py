@@ -70,6 +70,10 @@ class Adapter:
         """Bytes that differ when the value does; for inputs, which can be too large to copy off a device."""
         return self.bits(value)
 
+    def mark(self, value: Any) -> str | None:
+        """Text that differs when the value does, where that is far cheaper to get than its bytes."""
+        return None
+
     def layout(self, value: Any) -> str:
         """The device and the strides, or nothing for a row-major array on the host."""
         return ""

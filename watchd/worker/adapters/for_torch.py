@@ -1,10 +1,11 @@
 """PyTorch, on a CPU or an accelerator."""
 
 import ctypes
+import hashlib
 import os
 import random
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from watchd.worker.faults import Refusal
 
 _ROW = 1 << 14  # bytes that one checksum covers
 _ROWS_AT_ONCE = 1 << 12
+_MARKED_BYTES = 1 << 20
 
 
 class Torch(Adapter):
@@ -68,9 +70,13 @@ class Torch(Adapter):
             return _labelled(value, data)
         # Odd weights make each row's sum depend on every word and on its place.
         weights = torch.arange(_ROW // 4, device=value.device) * 0x1E3779B97F4A7C16 + 0x2545F4914F6CDD1D
-        rows = data[:whole].view(-1, _ROW).split(_ROWS_AT_ONCE)
-        sums = [(part.clone().view(torch.int32) * weights).sum(1).view(torch.uint8) for part in rows]
-        return _labelled(value, torch.cat([*sums, data[whole:]]))
+        return _labelled(value, _row_sums(data, weights))
+
+    def mark(self, value: Any) -> str | None:
+        if not value.is_cuda or self.size(value) < _MARKED_BYTES:
+            return None
+        dtype, shape, sums = _labelled(value, _row_sums(_bytes(value), _random_weights().to(value.device)))
+        return f"{dtype}{shape} {hashlib.sha256(sums).hexdigest()}"
 
     def layout(self, value: Any) -> str:
         device = value.device.type if self.on_device(value) else ""
@@ -177,6 +183,20 @@ def _unwrapped(value: Any) -> Any:
     if not names:
         raise Refusal(f"a {type(value).__name__} has no values that watchd can read; convert it to a plain tensor")
     return Node({name: getattr(value, name) for name in names}, (f"{value.dtype} {tuple(value.shape)}", context))
+
+
+def _row_sums(data: Any, weights: Any) -> Any:
+    whole = data.numel() // _ROW * _ROW
+    rows = data[:whole].view(-1, _ROW).split(_ROWS_AT_ONCE)
+    sums = [(part.clone().view(torch.int32) * weights).sum(1).view(torch.uint8) for part in rows]
+    return torch.cat([*sums, data[whole:]])
+
+
+@cache
+def _random_weights() -> Any:
+    """Under weights that rise evenly, a few last bits that flip up and down could cancel."""
+    draw = random.Random(0)
+    return torch.tensor([draw.getrandbits(63) | 1 for _ in range(_ROW // 4)], dtype=torch.int64, device="cpu")
 
 
 def _bytes(value: Any) -> Any:

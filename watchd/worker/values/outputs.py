@@ -31,6 +31,11 @@ Leaves = list[tuple[str, Any]]
 # it is a constant such as a dtype, or it is read by its attributes.
 Unknown = Literal["refuse", "type", "name", "attributes"]
 
+# Copying a large array off a device and hashing it takes far longer than the call that made it. So each is hashed once,
+# and known again by a mark that the device computes.
+MARKED: dict[str, Array] = {}
+_kept: set[str | None] = set()
+
 
 def capture(value: Any, keep_in: Path | None = None) -> Output | None:
     """With `keep_in`, the arrays' bytes are left there as blobs."""
@@ -48,11 +53,18 @@ def capture(value: Any, keep_in: Path | None = None) -> Output | None:
 def output_of(structure: str, leaves: Leaves, keep_in: Path | None) -> Output:
     arrays = []
     for name, leaf in leaves:
+        mark = adapter.mark(leaf) if (adapter := adapters.owner(leaf)) else None
+        if mark and mark in MARKED and (keep_in is None or mark in _kept):
+            arrays.append(Array(**vars(MARKED[mark]) | {"name": name}))
+            continue
         dtype, shape, data = bits_of(leaf)
         digest = hashlib.sha256(data).hexdigest()
         arrays.append(Array(name=name, dtype=dtype, shape=tuple(shape), digest=digest, size=data.nbytes))
+        if mark:
+            MARKED[mark] = arrays[-1]
         if keep_in is not None:
             keep(keep_in, digest, data)
+            _kept.add(mark)
     digest = digest_of(structure, [vars(one) for one in arrays])  # goldens hold it, so the keywords' order must stay
     return Output(digest=digest, structure=structure, arrays=tuple(arrays))
 
