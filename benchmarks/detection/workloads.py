@@ -1,4 +1,4 @@
-"""Four workloads whose planted slowdown is only more of the same steps, and a neighbour to run beside them."""
+"""Workloads whose planted slowdown is only more of the same steps, and a neighbour to run beside them."""
 
 import random
 import subprocess
@@ -58,7 +58,7 @@ def run(rows):
 """,
     ),
     "pytorch": Workload(
-        40,
+        100,
         """
 import torch
 
@@ -67,7 +67,38 @@ def inputs():
 
 def run(x, weight):
     for _ in range(STEPS):
-        out = torch.nn.functional.gelu(x @ weight)
+        out = torch.relu(x @ weight)
+    return out
+""",
+    ),
+    "jax": Workload(
+        40,
+        """
+import jax
+import numpy as np
+
+layer = jax.jit(lambda x, weight: jax.nn.relu(x @ weight))
+
+def inputs():
+    return jax.device_put((np.random.randn(8, 128).astype("float32"), np.random.randn(128, 128).astype("float32")))
+
+def run(x, weight):
+    for _ in range(STEPS):
+        out = layer(x, weight).block_until_ready()
+    return out
+""",
+    ),
+    "mlx": Workload(
+        40,
+        """
+import mlx.core as mx
+
+def inputs():
+    return mx.random.normal((8, 32)), mx.random.normal((32, 32))
+
+def run(x, weight):
+    for _ in range(STEPS):
+        mx.eval(out := mx.maximum(x @ weight, 0))
     return out
 """,
     ),

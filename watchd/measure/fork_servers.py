@@ -1,9 +1,9 @@
 """The fork servers of a workload. They form trees: each is a fork of another that has imported a little more."""
 
 import os
+import random
 import select
 import sys
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile
@@ -15,8 +15,8 @@ from watchd.host.context import RunContext
 from watchd.host.environment import CACHE_VARIABLES
 from watchd.host.processes import POLL, Log
 from watchd.measure.fork_server import ForkServer
-from watchd.measure.worker_process import Start, Worker, WorkerError, afresh
-from watchd.records.worker_protocol import Import, WorkerCalls
+from watchd.measure.worker_process import Worker, WorkerError, afresh
+from watchd.records.worker_protocol import Import, Preloaded, WorkerCalls
 
 T = TypeVar("T")
 Route = tuple[tuple[Import, ...], ...]  # from a tree's root to a server: what each on the way imported
@@ -28,6 +28,10 @@ class Root:
 
     python: Path
     variables: frozenset[tuple[str, str]]
+
+
+def new_seed() -> int:
+    return random.SystemRandom().randrange(1, 2**32)
 
 
 def can_fork(context: RunContext, own: Mapping[str, str]) -> bool:
@@ -66,6 +70,7 @@ class ForkServers:
     def __init__(self, context: RunContext) -> None:
         self.context = context
         self.servers: dict[tuple[Root, Route], ForkServer] = {}
+        self.second_seed = new_seed()  # of the first servers for confirming rounds
         self.unfit: dict[tuple[Path, Route], int] = {}  # how many of the route's last imports can be preloaded
 
     def __enter__(self) -> Self:
@@ -91,12 +96,22 @@ class ForkServers:
             while (fit := self.unfit.get((root.python, step))) != 0:
                 if fit is not None:
                     step = (*step[:-1], step[-1][:fit])
-                elif (server := self._server(root, step, built, log, line[-1])).worker.alive:
+                elif self._settled(root, step, server := self._server(root, step, built, log, line[-1])):
                     line.append(server)
                     break
             if step != route[:length] or fit == 0:
                 break
         return line
+
+    def start_ahead(self, root: Root, route: Route, built: Built, log: Log) -> None:
+        """Has the route's last server import in the background, until it is needed or `settle` is called."""
+        line = self.along(root, route[:-1], built, log)
+        if len(line) == len(route) and (root.python, route) not in self.unfit:
+            self._server(root, route, built, log, line[-1])
+
+    def settle(self) -> None:
+        for (root, route), server in self.servers.items():
+            self._settled(root, route, server)
 
     def _server(self, root: Root, route: Route, built: Built, log: Log, parent: ForkServer | None) -> ForkServer:
         if (server := self.servers.get((root, route))) and server.worker.alive and server.worker.process.poll() is None:
@@ -104,23 +119,26 @@ class ForkServers:
             return server
         if server:
             server.worker.kill()
-        began, folder = time.monotonic(), self.context.project.cache
-        start: Start = (
-            parent.forking({}, folder) if parent else afresh(self.context, root.python, dict(root.variables), folder)
-        )
+        folder, variables = self.context.project.cache, dict(root.variables)
+        start = parent.forking({}, folder) if parent else afresh(self.context, root.python, variables, folder)
         server = self.servers[root, route] = ForkServer(Worker(self.context, built, start, log, _readable))
         if parent:
-            imports = [(one.module, list(one.changes)) for one in route[-1]]
-            try:
-                loaded = server.worker.ask(WorkerCalls.preload, imports=imports)
-                done, server.asked = loaded.done, parent.asked.union(loaded.asked)
-            except WorkerError:
-                done = 0
-            if done < len(imports):
-                self.unfit[root.python, route] = done
-                server.worker.kill()
-            server.seconds = parent.seconds + time.monotonic() - began
+            server.asked, server.seconds = parent.asked, parent.seconds
+            server.worker.send(WorkerCalls.preload, imports=[(one.module, list(one.changes)) for one in route[-1]])
         return server
+
+    def _settled(self, root: Root, route: Route, server: ForkServer) -> bool:
+        """Waits for a server's imports. False if they leave it unfit."""
+        if server.worker.alive and server.worker.working:
+            try:
+                loaded = server.worker.receive(WorkerCalls.preload)
+            except WorkerError:
+                loaded = Preloaded(0, (), 0.0)
+            server.asked, server.seconds = server.asked.union(loaded.asked), server.seconds + loaded.seconds
+            if loaded.done < len(route[-1]):
+                self.unfit[root.python, route] = loaded.done
+                server.worker.kill()
+        return server.worker.alive
 
 
 def _readable(descriptors: list[int]) -> list[int]:

@@ -1,6 +1,5 @@
 """How one study's workers come to be: forked from which server and with which hash seed, or started afresh."""
 
-import random
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -8,17 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from watchd.builds.building import Built
-from watchd.host.environment import build_variables, worker_variables
+from watchd.host.environment import build_variables, usable_cores, worker_variables
 from watchd.host.processes import Log
 from watchd.measure.fork_server import ForkServer
-from watchd.measure.fork_servers import ForkServers, Route, can_fork, root_of, shared_route
+from watchd.measure.fork_servers import ForkServers, Root, Route, can_fork, new_seed, root_of, shared_route
 from watchd.measure.worker_process import Readable, Worker, WorkerError, afresh
 from watchd.records.evidence import Description
 from watchd.records.worker_protocol import Import, Imported
 
 # Forks share their server's hash seed and heap. So servers are replaced once their rounds have taken so many times as
 # long as they took to start.
-RENEWAL = 4
+RENEWAL = 8
 QUICKEST_START = 0.05
 
 
@@ -45,6 +44,7 @@ class Starter:
         self.servers, self.context, self.log, self.descriptions = servers, servers.context, log, descriptions
         self.imports: dict[str, Imports] = {}  # by build
         self.seeds: dict[bool, tuple[int, float]] = {}  # of screening and of confirming, and when each came into use
+        self.paired = False  # some cell may need confirming
         self.used: dict[ForkServer, Descent] = {}
 
     def forks(self, built: Built) -> bool:
@@ -65,6 +65,9 @@ class Starter:
         known.offered = known.offered.union(wanted.offered)
         further = Descent(0, (*known.route, wanted.imports))
         with suppress(WorkerError):
+            if self.paired and usable_cores() > 1:  # on a core that would be idle
+                root, _ = self._root(built, self._variables(built, self.servers.second_seed, False))
+                self.servers.start_ahead(root, further.route, built, self.log)
             if len(self._line(built, further, self._variables(built, 0, False))[0]) > len(further.route):
                 known.route = further.route
                 return True
@@ -83,15 +86,16 @@ class Starter:
 
     def descent_of_round(self, sides: Sequence[Built], confirming: bool, renew: bool) -> Descent:
         """One for both sides, with its servers started. Confirming rounds never share the screening ones'."""
+        self.servers.settle()  # nothing may import while a round is timed
         if not all(map(self.forks, sides)):
             return Descent()
         known = [self.imports[built.build.id] for built in sides]
         route = shared_route([one.route for one in known], [list(one.later) for one in known])
-        seed, since = self.seeds.get(confirming) or (_new_seed() if confirming else 0, time.monotonic())
+        seed, since = self.seeds.get(confirming) or (self.servers.second_seed if confirming else 0, time.monotonic())
         cost = max([QUICKEST_START, *(server.seconds for server, its in self.used.items() if its.seed == seed)])
         if renew and time.monotonic() - since > RENEWAL * cost:
             self.servers.drop([server for server, its in self.used.items() if its.seed == seed != 0])
-            seed = _new_seed()
+            seed = new_seed()
         for built in sides:
             with suppress(WorkerError):
                 self._line(built, Descent(seed, route), self._variables(built, seed, False))
@@ -105,10 +109,13 @@ class Starter:
         kept = {server for server, its in self.used.items() if its.seed == 0 and its.route in routes}
         self.servers.drop([server for server in self.servers.all() if server not in kept])
 
+    def _root(self, built: Built, variables: Mapping[str, str]) -> tuple[Root, dict[str, str | None]]:
+        return root_of(built, variables, self.context.project.cache / "copies" / "servers")
+
     def _line(
         self, built: Built, descent: Descent, variables: Mapping[str, str]
     ) -> tuple[list[ForkServer], dict[str, str | None]]:
-        root, own = root_of(built, variables, self.context.project.cache / "copies" / "servers")
+        root, own = self._root(built, variables)
         line = self.servers.along(root, descent.route, built, self.log)
         self.used |= {server: Descent(descent.seed, descent.route[:length]) for length, server in enumerate(line)}
         # In a fresh worker, a framework would get the build's own copy of a module that it asks for.
@@ -123,7 +130,3 @@ class Starter:
         variables = worker_variables(self.context.project, of_build, seed, self.imports[built.build.id].env)
         # The environment lies on top of the stack, so its size gives each seed another alignment.
         return variables | {"WATCHD_PADDING": "-" * (seed % 4096)}
-
-
-def _new_seed() -> int:
-    return random.SystemRandom().randrange(1, 2**32)

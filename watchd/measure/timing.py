@@ -14,6 +14,7 @@ from watchd.judge.latency.verdicts import (
     deserves_overtime,
     has_met_few_processes,
     is_sampling,
+    may_be_a_slow_start,
     next_step,
     only_first_calls_are_open,
 )
@@ -269,7 +270,9 @@ def _case_round(cells: list[TimedCell], overhead: float, allowance: float, budge
     entries, planned = [], (placements - 1) * (placing or 0.0)
     for timed, effort in zip(everyone, efforts, strict=True):
         checks = timed.checks if timed in cells else timed.checks[:1]
-        warm_up = plan.long_warm_up(timed.cost, budget) if timed.step else 0
+        warm_up = (
+            plan.long_warm_up(timed.cost, budget) if timed.step and may_be_a_slow_start(timed.series, timed.step) else 0
+        )
         entries.append(CellRound(timed.cell, checks, effort, timed.watched, warm_up, not timed.slow_command))
         planned += placements * effort.blocks * plan.block_seconds(timed.cost, device) * len(checks) / 2
     return CaseRound(tuple(entries), placements), planned

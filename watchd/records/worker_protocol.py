@@ -48,6 +48,7 @@ class Imported:
 class Preloaded:
     done: int  # how many of the imports left the process fit to be forked
     asked: tuple[str, ...]  # the top-level modules that they looked for
+    seconds: float
 
 
 class WorkerCalls(Protocol):

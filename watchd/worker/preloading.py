@@ -11,6 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from time import perf_counter
 from types import ModuleType
 
 from watchd.worker.records import Import, Preloaded
@@ -72,7 +73,7 @@ def change(changes: Mapping[str, str | None]) -> None:
 
 def preload(imports: Sequence[tuple[str, list[tuple[str, str | None]]]]) -> Preloaded:
     """Imports these in order, and stops at the first after which a fork would not be safe."""
-    watch, done = ImportWatch(), 0
+    watch, done, start = ImportWatch(), 0, perf_counter()
     sys.meta_path.insert(0, watch)
     for module, changes in imports:
         if module not in sys.modules:
@@ -91,7 +92,7 @@ def preload(imports: Sequence[tuple[str, list[tuple[str, str | None]]]]) -> Prel
     for module, key in _COMPILER_KEYS.items():
         with suppress(Exception):  # no public interface, and only a saving
             getattr(sys.modules[module], key)()
-    return Preloaded(done=done, asked=tuple(watch.asked))
+    return Preloaded(done=done, asked=tuple(watch.asked), seconds=perf_counter() - start)
 
 
 def _can_fork() -> bool:

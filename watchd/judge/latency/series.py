@@ -20,6 +20,7 @@ class Observation:
     confirming: bool = False
     ratio: float | None = None  # the log ratio, where pairing gives a better one than the two values do
     error: float | None = None  # its standard error within the round
+    through: int = 0  # of p99: how many rounds had been played
 
 
 Series = dict[str, list[Observation]]
@@ -45,39 +46,29 @@ def observe(round_: Round) -> dict[str, Observation]:
 
 def series_of(rounds: Sequence[Round]) -> Series:
     series: Series = {}
-    for round_ in rounds:
-        _extend(series, round_)
-    return series | _tail(rounds)
+    for count in range(1, len(rounds) + 1):
+        extend(series, rounds[:count])
+    return series
 
 
 def extend(series: Series, rounds: Sequence[Round]) -> None:
     """Brings the series up to the last of the rounds."""
-    _extend(series, rounds[-1])
-    series |= _tail(rounds)
-
-
-def _extend(series: Series, round_: Round) -> None:
-    for name, observation in observe(round_).items():
+    for name, observation in observe(rounds[-1]).items():
         series.setdefault(name, []).append(observation)
+    own = "p99" in rounds[-1].candidate.figures  # a metric of the study's has the name
+    if not own and _singles(rounds[-1].candidate, rounds[-1]) and (tail := _tail(rounds, series.get("p99", []))):
+        series.setdefault("p99", []).append(tail)
 
 
-def _tail(rounds: Sequence[Round]) -> Series:
-    """p99, with one value from each run of rounds that together timed enough single calls."""
-    seen: list[Observation] = []
-    ours: list[float] = []
-    theirs: list[float] = []
-    confirming = False
-    for round_ in (round_ for round_ in rounds if not round_.discarded):
-        if "p99" in round_.candidate.figures:  # the study's own metric has the name
-            return {}
-        if confirming != ("p99" in round_.confirms):
-            confirming, ours, theirs = not confirming, [], []
-        ours += _singles(round_.candidate, round_)
-        theirs += _singles(round_.golden, round_) if round_.golden else ()
-        if len(ours) >= TAIL_CALLS:
-            seen.append(Observation(_p99(theirs) if len(theirs) >= TAIL_CALLS else None, _p99(ours), confirming))
-            ours, theirs = [], []
-    return {"p99": seen} if seen else {}
+def _tail(rounds: Sequence[Round], earlier: Sequence[Observation]) -> Observation | None:
+    """p99 over the rounds since its last value, once they have timed enough single calls."""
+    confirming, since = "p99" in rounds[-1].confirms, earlier[-1].through if earlier else 0
+    pooled = [one for one in rounds[since:] if not one.discarded and ("p99" in one.confirms) == confirming]
+    ours = [time for one in pooled for time in _singles(one.candidate, one)]
+    theirs = [time for one in pooled if one.golden for time in _singles(one.golden, one)]
+    if len(ours) < TAIL_CALLS:
+        return None
+    return Observation(_p99(theirs) if len(theirs) > 1 else None, _p99(ours), confirming, through=len(rounds))
 
 
 def _singles(side: Side, round_: Round) -> Sequence[float]:

@@ -161,6 +161,14 @@ def next_step(series: Series, standard: Standard) -> tuple[str, ...] | None:
     return () if main.state == "same" and mean.state == "open" and doubtful else None
 
 
+def may_be_a_slow_start(series: Series, suspects: Sequence[str]) -> bool:
+    """False once confirming rounds, the first of them after a long warm-up, show most of the suspected change."""
+    if not set(suspects) <= set(TIMES) or "median" not in suspects:
+        return set(suspects) != {RARE}
+    before, after = ([one.ratio or 0.0 for one in series["median"] if one.confirming == own] for own in (False, True))
+    return not after or not before or after[0] * math.copysign(1, median(before)) < 0.75 * abs(median(before))
+
+
 def is_sampling(series: Series, standard: Standard) -> bool:
     """Whether it goes on only in search of rare slow rounds, for which many short ones are best."""
     seldom = read_rare(series, standard)[0] in ("hinted", "suspect")

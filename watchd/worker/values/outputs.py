@@ -55,7 +55,10 @@ def output_of(structure: str, leaves: Leaves, keep_in: Path | None) -> Output:
     for name, leaf in leaves:
         mark = adapter.mark(leaf) if (adapter := adapters.owner(leaf)) else None
         if mark and mark in MARKED and (keep_in is None or mark in _kept):
-            arrays.append(Array(**vars(MARKED[mark]) | {"name": name}))
+            known = MARKED[mark]
+            arrays.append(
+                Array(name=name, dtype=known.dtype, shape=tuple(known.shape), digest=known.digest, size=known.size)
+            )
             continue
         dtype, shape, data = bits_of(leaf)
         digest = hashlib.sha256(data).hexdigest()
