@@ -49,10 +49,10 @@ def measure_study(
     context = servers.context
     with WorkerPool(servers, study) as pool:
         context.show(f"{study}: loading")
-        others = (
+        sources = (
             [workload.rival] if workload.rival else [g.build.source for g in workload.goldens if g.cell.study == study]
         )
-        edited = any(source.digest != candidate.build.source.digest for source in others)
+        edited = any(source.digest != candidate.build.source.digest for source in sources)
         pool.starter.paired = edited and not workload.options.outputs_only
         try:
             worker = pool.start(candidate)

@@ -47,7 +47,7 @@ class Placement:
         self.offered = {"case": dict(case), **shared, **case}
         self.shared = [name for name in shared if name not in case]
         self.cleanup = ExitStack()
-        self.spacers = memory.displace(random.Random(layout))
+        self.spacers = memory.displace(random.Random(layout), 512 if study.make_inputs else 4)
         self.inputs: tuple[Any, ...] = ()
         self.scripts: dict[str, Script] = {}  # by variant
         start = perf_counter()

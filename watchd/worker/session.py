@@ -197,7 +197,7 @@ class Session:
 
 def _move_to(core: int | None) -> None:
     """Moves this thread without pinning it, so a variant's own threads and processes still get every core."""
-    if core is not None and hasattr(os, "sched_setaffinity"):
+    if core is not None and core != _core():
         allowed = os.sched_getaffinity(0)
         if core in allowed:
             os.sched_setaffinity(0, {core})
@@ -205,6 +205,4 @@ def _move_to(core: int | None) -> None:
 
 
 def _core() -> int | None:
-    with suppress(OSError, ValueError, IndexError):
-        return int(Path("/proc/thread-self/stat").read_bytes().rpartition(b")")[2].split()[36])
-    return None
+    return int(memory.libc().sched_getcpu()) if sys.platform == "linux" else None

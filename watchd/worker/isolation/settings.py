@@ -9,6 +9,7 @@ from typing import Any
 
 from watchd.worker import adapters
 from watchd.worker.adapters import Adapter, Setting
+from watchd.worker.timing.memory import libc
 
 Values = dict[str, Any]
 
@@ -46,7 +47,7 @@ def _has(setting: Setting, value: Any) -> bool:
 @cache
 def _known(*active: Adapter) -> dict[str, Setting]:
     own = {
-        "flush-to-zero": Setting(_flushes, lambda on: _libc().fesetenv(_float_modes[on])),
+        "flush-to-zero": Setting(_flushes, lambda on: libc().fesetenv(_float_modes[on])),
         "garbage collection": Setting(gc.isenabled, lambda on: gc.enable() if on else gc.disable()),
     }
     return own | {name: setting for adapter in active for name, setting in adapter.settings().items()}
@@ -56,10 +57,5 @@ def _flushes() -> bool:
     """By trying it, since loading a library that was built with -ffast-math can turn it on too."""
     flushes = sys.float_info.min / 2 == 0
     if flushes not in _float_modes:
-        _libc().fegetenv(_float_modes.setdefault(flushes, ctypes.create_string_buffer(256)))
+        libc().fegetenv(_float_modes.setdefault(flushes, ctypes.create_string_buffer(256)))
     return flushes
-
-
-@cache
-def _libc() -> Any:
-    return ctypes.CDLL(None)

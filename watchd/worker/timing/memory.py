@@ -5,6 +5,7 @@ import mmap
 import random
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,14 @@ def peak_meter(on_device: bool) -> Callable[[], int | None]:
     return _host_meter()
 
 
+@cache
+def libc() -> Any:
+    return ctypes.CDLL(None)
+
+
 def _host_meter() -> Callable[[], int | None]:
     try:
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        if trim := getattr(libc(), "malloc_trim", None):
             trim(0)  # pages that malloc kept from the last call would hide this one's
         Path("/proc/self/clear_refs").write_text("5")
         resident = _status("VmRSS")
@@ -56,9 +62,9 @@ def poison(makers: Sequence[Maker]) -> None:
     held.clear()
 
 
-def displace(draw: random.Random) -> list[Any]:
+def displace(draw: random.Random, most_pages: int = 512) -> list[Any]:
     """Things to hold on to, so that the inputs made next get other addresses and other pages."""
     heap = [bytearray(draw.randrange(1, 1 << bits)) for bits in (6, 9, 12, 16) for _ in range(draw.randrange(1, 6))]
-    pages = mmap.mmap(-1, draw.randrange(1, 512) * mmap.PAGESIZE)
+    pages = mmap.mmap(-1, draw.randrange(1, most_pages) * mmap.PAGESIZE)
     pages[:: mmap.PAGESIZE] = bytes(len(pages) // mmap.PAGESIZE)
     return [heap, pages, *(adapter.displace(draw) for adapter in adapters.active())]
