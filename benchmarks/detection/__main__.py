@@ -1,6 +1,6 @@
 """python -m benchmarks.detection FOLDER [PART...]: plants slowdowns, and counts who catches them.
 
-Parts: peers, two-percent, five-percent, unchanged, overhead; `table` only prints. Each verdict is appended to
+Parts: sooner, peers, two-percent, harmless, overhead; `table` only prints. Each verdict is appended to
 FOLDER/verdicts.jsonl, and a part that is run again goes on from there. Run nothing else meanwhile.
 """
 
@@ -8,18 +8,17 @@ import json
 import random
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.detection.tools import ASK_PEER, Verdict, ask_watchd, install_peers
-from benchmarks.detection.workloads import WORKLOADS, neighbour, source
-from benchmarks.projects import trigger, watchd
+from benchmarks.detection.workloads import neighbour, source
+from benchmarks.projects import RELEASE, last_release, trigger, watchd
 
-# Unchanged comparisons in each condition, idle and busy: 200 in all, fewer where they are slow.
-UNCHANGED = {"interpreter": 92, "blas": 5, "memory": 2, "pytorch": 1}
-# The bar is 34 catches in 40, and under 5% false alarms in 40. A peer is dropped once it can no longer reach it.
-TRIES, MOST_MISSES, MOST_ALARMS = 40, 6, 1
+HARMLESS = {"pytorch": 80, "jax": 30, "mlx": 90, "interpreter": 80, "blas": 20}
+TRIES = 20
 
 
 @dataclass(frozen=True)
@@ -43,13 +42,12 @@ class Book:
 
     def ask(self, kind: Kind) -> None:
         old, new = source(kind.workload, 0, self.draw), source(kind.workload, kind.planted, self.draw)
-        tool, _, setting = kind.tool.partition(", ")
-        root = self.folder / f"{tool}-{kind.workload}"
+        root = self.folder / f"{kind.tool}-{kind.workload}"
         with neighbour(kind.busy):
-            if tool == "watchd":
-                verdict = ask_watchd(root, old, new, 5 if setting else None)
+            if kind.tool in ASK_PEER:
+                verdict = ASK_PEER[kind.tool](install_peers(self.folder / "peers"), root, old, new)
             else:
-                verdict = ASK_PEER[tool](install_peers(self.folder / "peers"), root, old, new, bool(setting))
+                verdict = ask_watchd(root, old, new, last_release(self.folder) if kind.tool == RELEASE else None)
         self.verdicts.setdefault(kind, []).append(verdict)
         with self.path.open("a") as file:
             file.write(json.dumps([asdict(kind), asdict(verdict)]) + "\n")
@@ -62,40 +60,27 @@ class Book:
                 self.ask(kind)
 
 
-def peers(book: Book) -> None:
-    """At their usual settings and at about 30 s, on the idle machine, in turns with watchd."""
-    ours = {Kind("watchd, 5 s", "interpreter", planted): 20 for planted in (0.0, 0.02)}
-    while waiting := [kind for peer in ASK_PEER for tool in (peer, f"{peer}, 30 s") if (kind := _next_try(book, tool))]:
-        for kind in (*waiting, *(kind for kind, count in ours.items() if book.words(kind).total() < count)):
-            book.ask(kind)
+def _each(tools: Sequence[str], workloads: Sequence[str], planted: Sequence[float], tries: int) -> dict[Kind, int]:
+    return {Kind(tool, name, size): tries for name in workloads for size in planted for tool in tools}
 
 
-def _next_try(book: Book, tool: str) -> Kind | None:
-    """Whichever kind of try should settle soonest whether it reaches the bar."""
-    kinds = Kind(tool, "interpreter", 0.02), Kind(tool, "interpreter", 0.0)
-    planted, unchanged = map(book.words, kinds)
-    faults = planted.total() - planted["slower"], unchanged["slower"]
-    left = MOST_MISSES + 1 - faults[0], MOST_ALARMS + 1 - faults[1]
-    open_kinds = [
-        (words.total() >= 2, more * (words.total() + 1) / (found + 0.5), index)
-        for index, (words, found, more) in enumerate(zip((planted, unchanged), faults, left, strict=True))
-        if words.total() < TRIES
-    ]
-    return kinds[min(open_kinds)[2]] if open_kinds and min(left) > 0 else None
+def sooner(book: Book) -> None:
+    book.fill(_each((RELEASE, "watchd"), ("pytorch", "jax"), (0.0, 0.05), 3))
+
+
+def peers(book: Book, workloads: Sequence[str] = ("interpreter", "pytorch"), tries: int = TRIES) -> None:
+    book.fill(_each((*ASK_PEER, "watchd"), workloads, (0.0, 0.02), tries))
 
 
 def two_percent(book: Book) -> None:
-    book.fill({Kind("watchd, 5 s", "interpreter", 0.02, busy): 20 for busy in (False, True)})
+    book.fill(_each(("watchd",), ("pytorch",), (0.02,), TRIES))
 
 
-def five_percent(book: Book) -> None:
-    book.fill({Kind("watchd", name, 0.05, busy): 5 for name in WORKLOADS for busy in (False, True)})
-
-
-def unchanged(book: Book) -> None:
-    tools = {name: "watchd, 5 s" if name == "interpreter" else "watchd" for name in WORKLOADS}
+def harmless(book: Book) -> None:
+    """One in ten has a busy neighbour."""
+    shares = {False: 9, True: 1}
     book.fill(
-        {Kind(tools[name], name, 0.0, busy): count for name, count in UNCHANGED.items() for busy in (False, True)}
+        {Kind("watchd", name, 0.0, busy): n * shares[busy] // 10 for name, n in HARMLESS.items() for busy in shares}
     )
 
 
@@ -129,8 +114,8 @@ PARTS = {
     "overhead": overhead,
     "peers": peers,
     "two-percent": two_percent,
-    "five-percent": five_percent,
-    "unchanged": unchanged,
+    "sooner": sooner,
+    "harmless": harmless,
     "table": table,
 }
 
