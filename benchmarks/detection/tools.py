@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +12,9 @@ from benchmarks.detection.workloads import STUDY, commit
 from benchmarks.projects import watchd, write
 
 PEERS = ("asv==0.6.6", "virtualenv", "pyperf==2.11.*", "pytest-benchmark==5.3.*")
-FRAMEWORKS = sysconfig.get_path("purelib")
 VARIABLES = os.environ | {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    "ASV_PYTHONPATH": FRAMEWORKS,
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
 }
 SUITE = "import work\n\nINPUTS = work.inputs()\n\n"
@@ -56,10 +53,13 @@ def install_peers(folder: Path) -> Path:
     if not (folder / "bin" / "asv").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin" / "pip", "install", "--quiet", *PEERS], check=True)
-        # They time the same frameworks as watchd.
-        (packages,) = folder.glob("lib/*/site-packages")
-        (packages / "frameworks.pth").write_text(FRAMEWORKS)
+        _share_frameworks(folder)
     return folder / "bin"
+
+
+def _share_frameworks(environment: Path) -> None:
+    (packages,) = environment.glob("lib/*/site-packages")
+    (packages / "frameworks.pth").write_text("\n".join(path for path in sys.path if path.endswith("site-packages")))
 
 
 def _run(root: Path, *argv: object) -> str:
@@ -76,6 +76,7 @@ def ask_asv(programs: Path, root: Path, old: str, new: str) -> Verdict:
     if not (root / "env").exists():
         _run(root, programs / "asv", "machine", "--yes")
         _run(root, programs / "asv", "setup")
+        _share_frameworks(next((root / "env").iterdir()))
     start = time.monotonic()
     out = _run(root, programs / "asv", "continuous", "--interleave-rounds", "--factor", 1.01, first, second)
     if "BENCHMARKS" not in out or "failed" in out:

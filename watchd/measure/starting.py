@@ -65,7 +65,7 @@ class Starter:
         known.offered = known.offered.union(wanted.offered)
         further = Descent(0, (*known.route, wanted.imports))
         with suppress(WorkerError):
-            if self.paired and usable_cores() > 1:  # on a core that would be idle
+            if self.paired and usable_cores() >= 4:  # on a core that would be idle
                 root, _ = self._root(built, self._variables(built, self.servers.second_seed, False))
                 self.servers.start_ahead(root, further.route, built, self.log)
             if len(self._line(built, further, self._variables(built, 0, False))[0]) > len(further.route):

@@ -17,6 +17,7 @@ from watchd.worker import adapters, forking, preloading
 from watchd.worker.calls import by_name, enter
 from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
+from watchd.worker.libc import libc
 from watchd.worker.loading import load_study, unmet
 from watchd.worker.placement import SEED, Bound, Placement
 from watchd.worker.records import Array, Attached, Check, Collected, Declared, Description, Imported, Preloaded, Summary
@@ -205,4 +206,4 @@ def _move_to(core: int | None) -> None:
 
 
 def _core() -> int | None:
-    return int(memory.libc().sched_getcpu()) if sys.platform == "linux" else None
+    return int(libc().sched_getcpu()) if sys.platform == "linux" else None

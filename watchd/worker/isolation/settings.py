@@ -9,7 +9,7 @@ from typing import Any
 
 from watchd.worker import adapters
 from watchd.worker.adapters import Adapter, Setting
-from watchd.worker.timing.memory import libc
+from watchd.worker.libc import libc
 
 Values = dict[str, Any]
 

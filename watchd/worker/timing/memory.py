@@ -1,15 +1,14 @@
 """Peak memory of a call, and control over where and on what the next allocations land."""
 
-import ctypes
 import mmap
 import random
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from watchd.worker import adapters
+from watchd.worker.libc import libc
 
 Maker = tuple[int, Callable[[], Any]]
 
@@ -22,11 +21,6 @@ def peak_meter(on_device: bool) -> Callable[[], int | None]:
             host = (lambda: 0) if on_device else _host_meter()
             return lambda: max(0, adapter.peak() - start) or host()
     return _host_meter()
-
-
-@cache
-def libc() -> Any:
-    return ctypes.CDLL(None)
 
 
 def _host_meter() -> Callable[[], int | None]:
