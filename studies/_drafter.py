@@ -44,7 +44,7 @@ def screen(quick: Sequence[dict[str, Any]], full: Sequence[dict[str, Any]], **op
         "clock": "wall" if INTERPRETED else "graph",
         "timed": not INTERPRETED,
         "threshold": 0.02,  # of a few microseconds
-        "compilers": 1 if INTERPRETED else 12,
+        "compilers": 1 if INTERPRETED else 8,
     }
     study = Study(
         [{"size": "small"} | case for case in quick], full=[{"size": "full"} | case for case in full], **usual | options

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from kernels.device import DEVICE
+from kernels.device import DEVICE, INTERPRETED
 from kernels.drafter.model import (
     SUBSETS,
     Model,
@@ -18,7 +18,7 @@ from kernels.drafter.picking import Bias
 from kernels.drafter.step import draft
 from studies._drafter import REQUESTS, screen, size_of
 
-study = screen([{"requests": 1}], [{"requests": count} for count in REQUESTS])
+study = screen([{"requests": 1}], [{"requests": count} for count in REQUESTS], compilers=1 if INTERPRETED else 4)
 
 
 @study.setup

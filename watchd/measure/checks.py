@@ -86,13 +86,17 @@ def check_cells(
             left = deque(cell for cell, _ in its)
             counted |= {cell.id: check.figures.get("launches") for cell, check in its if check}
             take_cells(compiler)
-        left = deque(cell for cell in cells if cell.id not in found)
+        left = deque(cell for cell in cells if cell.id not in found or _lacked_memory(found[cell.id]))
     elif (count := pool.compilers(built, len(cells))) > 1:
         pool.side_by_side(take_cells, count)
-        # The others may have taken the memory that a cell lacked, so it gets a turn alone.
-        left.extend(cell for cell in cells if isinstance(seen := found[cell.id], Trouble) and seen.out_of_memory)
+        left.extend(cell for cell in cells if _lacked_memory(found[cell.id]))
     take_cells(worker)
     return {cell.id: found[cell.id] for cell in cells}
+
+
+def _lacked_memory(seen: Check | Trouble) -> bool:
+    """The workers beside it may have held that memory, so such a cell gets a turn alone."""
+    return isinstance(seen, Trouble) and seen.out_of_memory
 
 
 def _with_artefacts(worker: Worker, check: Check) -> Check:

@@ -163,11 +163,7 @@ class Timing:
         played = play_round(self.pool, players, [case_round for case_round, _ in case_rounds])
         self.overrun = max(1.0, min(4.0, (played.seconds - played.opening) / planned))
         if self._crowded(played):
-            self.pool.context.say(
-                f"{self.pool.study}: memory ran out, so the two sides now take turns as whole processes"
-            )
-            self.pool.drop_spares()
-            self.apart = True
+            self._make_room()
         else:
             played.forget_first_calls() if again else played.charge_first_calls(group[0].cell)
             for cells, (case_round, _) in zip(cases, case_rounds, strict=True):
@@ -197,6 +193,14 @@ class Timing:
     def _crowded(self, played: Played) -> bool:
         """Each side passed its check alone, so if memory runs out now, the two do not fit together."""
         return not self.apart and any(trouble.out_of_memory for trouble, _ in played.troubles.values())
+
+    def _make_room(self) -> None:
+        if not self.pool.workers:  # or those that wait for later rounds may have held the memory
+            self.pool.context.say(
+                f"{self.pool.study}: memory ran out, so the two sides now take turns as whole processes"
+            )
+            self.apart = True
+        self.pool.drop_spares()
 
     def _record(self, cells: list[TimedCell], case_round: CaseRound, played: Played) -> None:
         for timed, entry in zip(cells, case_round.entries, strict=False):

@@ -169,6 +169,8 @@ class Session:
         reports = {variant: trials.report() for variant, trials in cells.items()}
         del cells
         self._unplace()
+        for adapter in adapters.active():
+            adapter.release()
         return reports
 
     def summarise(self, cells: list[dict[str, Any]]) -> tuple[Summary, ...]:

@@ -127,6 +127,9 @@ class Adapter:
     def displace(self, draw: random.Random) -> Any:
         """Something to hold on to, so that the next device allocations land somewhere new."""
 
+    def release(self) -> None:
+        """Gives the device's free blocks back, for other workers to use."""
+
     def reset_peak(self) -> int | None:
         """Restarts the count of peak device memory, and returns what is in use now."""
         return None

@@ -142,6 +142,10 @@ class Torch(Adapter):
         sizes = [draw.randrange(1, 1 << 20) for _ in range(2)] + [draw.randrange(1 << 21, max(room, 1 << 22))]
         return [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes]
 
+    def release(self) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
     def reset_peak(self) -> int | None:
         if not torch.cuda.is_initialized():
             return None
