@@ -195,7 +195,7 @@ class Timing:
         return not self.apart and any(trouble.out_of_memory for trouble, _ in played.troubles.values())
 
     def _make_room(self) -> None:
-        if not self.pool.workers:  # or those that wait for later rounds may have held the memory
+        if self.pool.crowded or not self.pool.workers:  # or those that wait for later rounds may have held the memory
             self.pool.context.say(
                 f"{self.pool.study}: memory ran out, so the two sides now take turns as whole processes"
             )
