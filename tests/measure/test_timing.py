@@ -199,7 +199,7 @@ def test_a_crash_in_a_round_fails_only_its_cell(project):
     project.write(
         "studies/late.py",
         """
-        import os
+        import os, sys
         from watchd import Study
 
         study = Study(grid={"n": [1, 2]})
@@ -207,8 +207,10 @@ def test_a_crash_in_a_round_fails_only_its_cell(project):
 
         @study.variant
         def late(n):
-            in_a_round = os.environ["PYTHONHASHSEED"] != "0" and "/copies/" not in os.environ["WATCHD_CACHE"]
-            if n == 1 and in_a_round:
+            frame = sys._getframe()
+            while not frame.f_code.co_filename.endswith("session.py"):
+                frame = frame.f_back
+            if n == 1 and frame.f_code.co_name != "check":  # in a round
                 os.abort()
             return 1
 

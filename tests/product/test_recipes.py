@@ -23,7 +23,7 @@ def recipes(project):
 @needs("torch")
 def test_a_training_step(recipes, tmp_path):
     def placement():
-        return placed(runpy.run_path(recipes.root / "studies/train_step.py")["study"], batch=32)
+        return placed(runpy.run_path(str(recipes.root / "studies/train_step.py"))["study"], batch=32)
 
     assert fault(placement(), "train", tmp_path) is None
     assert list(bound(placement(), "train").clock()(2).stages) == ["forward", "backward", "optimizer"]

@@ -128,7 +128,9 @@ def test_reported_times_and_metrics_are_judged_and_another_way_of_timing_is_inco
     project.write("bench.sh", REPORTING.replace("RATE", "50"))
     result = results_of(project, budget=120)["bench"]
     assert (result.latency.verdict, result.outputs.verdict, result.notes) == ("same", "exact", ())
-    assert {figure.name: figure.verdict for figure in result.figures} == {"rate": "worse", "stage:load": "same"}
+    verdicts = {figure.name: figure.verdict for figure in result.figures}
+    assert verdicts.pop("p99", "same") in ("same", "inconclusive")  # it appears once the rounds have 100 calls
+    assert verdicts == {"rate": "worse", "stage:load": "same"}
 
     edited = REPORTED.replace('"ms", unit="ms"', '"ms", unit="us"').replace('"bench.sh"', '"bench.sh", "--fast"')
     write(project, "reported", edited)

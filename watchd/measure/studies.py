@@ -106,7 +106,9 @@ def measure_study(
         if workload.options.outputs_only:
             untimed = {one.cell.id for one in timed}
             results = [replace(result, untimed=result.cell.id in untimed) for result in results]
-        goldens = [golden for one in timed if one.golden and (golden := evidence[one.cell.id].golden)]
+        # A build that is timed alone, as its own golden, can't show an upgrade either.
+        compared = (seen for one in timed if (seen := evidence[one.cell.id]).rerun is seen.check or one.golden)
+        goldens = [seen.golden for seen in compared if seen.golden]
         notes += filter(None, [sharing := sharing_note(goldens, candidate.build)])
         summaries = summarise(pool, candidate, results, notes) if description.summaries else ()
         present = all_cells(study, description)
