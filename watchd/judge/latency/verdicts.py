@@ -140,13 +140,16 @@ def next_step(series: Series, standard: Standard) -> tuple[str, ...] | None:
         return () if len(series["median"]) < NEW_ROUNDS else None
     judged = [name for name in series if name != RARE and standard.spec(name).better]
     decisions = {name: read(name, series, standard).decision for name in judged}
-    main, mean, (seldom, _) = decisions["median"], decisions["mean"], read_rare(series, standard)
+    main, mean, (seldom, logs) = decisions["median"], decisions["mean"], read_rare(series, standard)
     if main.state == "moved" and main.estimate and (main.estimate.centre > 0 or not _rises(mean, standard)):
         del decisions["mean"]
     if slower := "slower" in (_direction(main), _direction(mean), seldom):
         decisions.pop("p99", None)
+    steady = _leans_throughout(main, logs, standard)
+    if seldom == "slower" and not steady:  # the same few rounds make these lean, and would take long to confirm them
+        decisions = {name: decision for name, decision in decisions.items() if name not in TIMES}
     suspects = [name for name, decision in decisions.items() if decision.state == "suspect"]
-    if suspects := [*suspects, *[RARE] * (seldom == "suspect" and not slower and not _leans_slower(main))]:
+    if suspects := [*suspects, *[RARE] * (seldom == "suspect" and not slower and not steady)]:
         return tuple(suspects)
     if any(decision.state == "leaning" for decision in decisions.values()) or _one_slow_first_call(series, standard):
         return ()
@@ -171,8 +174,10 @@ def may_be_a_slow_start(series: Series, suspects: Sequence[str]) -> bool:
 
 def is_sampling(series: Series, standard: Standard) -> bool:
     """Whether it goes on only in search of rare slow rounds, for which many short ones are best."""
-    seldom = read_rare(series, standard)[0] in ("hinted", "suspect")
-    return seldom and read("median", series, standard).decision.state not in ("leaning", "suspect")
+    (seldom, logs), main = read_rare(series, standard), read("median", series, standard).decision
+    if seldom == "suspect" and _leans_slower(main):
+        return not _leans_throughout(main, logs, standard)
+    return seldom in ("hinted", "suspect") and main.state not in ("leaning", "suspect")
 
 
 def has_met_few_processes(series: Series, standard: Standard) -> bool:
@@ -245,7 +250,7 @@ def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -
         chosen, verdict = mean, "inconclusive"
     latency = replace(latency, mean=mean.changes())
     seldom, logs = read_rare(series, standard)
-    if verdict != "slower" and seldom in ("slower", "suspect") and not _leans_slower(main.decision):
+    if verdict != "slower" and seldom in ("slower", "suspect") and not _leans_throughout(main.decision, logs, standard):
         latency = replace(latency, verdict="slower" if seldom == "slower" else "inconclusive")
         return _with_rare_rounds(replace(latency, golden_seconds=main.golden), logs, standard)
     change, low, high = chosen.changes()
@@ -274,6 +279,11 @@ def _with_rare_rounds(latency: Latency, logs: Sequence[float], standard: Standar
 
 def _leans_slower(decision: Decision) -> bool:
     return decision.state in ("leaning", "suspect") and decision.estimate is not None and decision.estimate.centre > 0
+
+
+def _leans_throughout(main: Decision, logs: Sequence[float], standard: Standard) -> bool:
+    """A few very slow rounds make the median's series lean too, and those are for the test of rare ones."""
+    return _leans_slower(main) and 2 * len(rare.slow_rounds(logs, _reach(standard))) not in range(1, len(logs))
 
 
 def _direction(decision: Decision) -> Direction:
