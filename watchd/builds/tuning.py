@@ -4,11 +4,11 @@ Compiled code is never shared. Its cache keys leave things out, such as a consta
 another module, so a changed kernel could run as the old one.
 """
 
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 
 from watchd.builds.building import Built
+from watchd.files import write_atomically
 
 # Inductor's, which it names by the source that it generated, and its timings of matmuls by shape.
 CHOICES = "inductor/*/*.best_config", "inductor/cache/*"
@@ -18,6 +18,6 @@ def inherit_choices(heir: Built, donors: Iterable[Built]) -> None:
     for donor in (donor for donor in donors if donor.build.environment == heir.build.environment):
         for path in (path for pattern in CHOICES for path in donor.caches.glob(pattern)):
             if not (target := heir.caches / path.relative_to(donor.caches)).exists():
-                with suppress(OSError):  # then it tunes for itself
+                with suppress(OSError, ValueError):  # then it tunes for itself
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(path, target)
+                    write_atomically(target, path.read_text())

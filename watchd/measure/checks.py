@@ -78,7 +78,9 @@ def check_cells(
             if tainted:
                 pool.dismiss([worker])
                 worker = None
-        if worker:
+        if worker and cold:
+            pool.dismiss([worker])
+        elif worker:
             pool.retire(worker)
 
     if not cold:

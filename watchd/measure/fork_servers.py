@@ -70,7 +70,7 @@ class ForkServers:
     def __init__(self, context: RunContext) -> None:
         self.context = context
         self.servers: dict[tuple[Root, Route], ForkServer] = {}
-        self.second_seed = new_seed()  # of the first servers for confirming rounds
+        self.second_seed = new_seed()  # for hashes, beside the checks' 0
         self.unfit: dict[tuple[Path, Route], int] = {}  # how many of the route's last imports can be preloaded
 
     def __enter__(self) -> Self:

@@ -76,14 +76,13 @@ class WorkerPool:
                 self.dismiss([worker])
                 worker = self._scout(built, description.env)
             if description.compilers > 1:
-                self._note_imports(worker)
                 self.starter.go_on(built)
             if (restart or description.compile_cache) and not cold:
                 return worker
             self.dismiss([worker])
         seed = self.draw.randrange(1, 2**32) if cold else 0
         worker = self._spawn(built, Descent(seed, self.starter.imports[built.build.id].route), cold)
-        self._load({worker: seed})
+        self._load({worker: seed}, checks=not cold)
         return worker
 
     def _scout(self, built: Built, env: dict[str, str]) -> Worker:
@@ -92,23 +91,30 @@ class WorkerPool:
         scouting = self.starter.forks(built)
         while True:
             worker, start = self._spawn(built, Descent(0, known.route), False), time.monotonic()
-            if self._load({worker: 0}, scouting):
-                self.startup, self.resident = time.monotonic() - start, worker.resident()
-                return worker
             try:
-                wanted = worker.ask(WorkerCalls.imported)
-            finally:
+                loaded = self._load({worker: 0}, checks=True, scout=scouting)
+                seconds, imported = time.monotonic() - start, worker.ask(WorkerCalls.imported)
+            except WorkerError as error:
                 self.dismiss([worker])
-            scouting = self.starter.follow(built, wanted)
+                if not known.route or error.trouble.status != "failed":
+                    raise
+                loaded, imported = True, None
+            changes = known.route[-1][-1].changes if known.route else ()
+            if loaded and imported and set(changes) <= set(imported.changes):
+                self.starter.note(built, imported)
+                self.startup, self.resident = seconds, worker.resident()
+                return worker
+            self.dismiss([worker])
+            if imported and not loaded:
+                scouting = self.starter.follow(built, imported)
+            else:  # it may have looked whether the framework was imported yet
+                known.route, known.closed, scouting = (), True, False
 
     def retire(self, worker: Worker) -> None:
         """Dismisses a worker that has checked cells. What it imported for them, a server can import for the rounds."""
-        self._note_imports(worker)
-        self.dismiss([worker])
-
-    def _note_imports(self, worker: Worker) -> None:
         with suppress(WorkerError):
             self.starter.note(worker.built, worker.ask(WorkerCalls.imported))
+        self.dismiss([worker])
 
     def side_by_side(self, work: Callable[[], None], count: int) -> None:
         """Untimed work in `count` threads. What one raises ends them all, and leaves their workers to `__exit__`."""
@@ -149,11 +155,6 @@ class WorkerPool:
             resident = max(one.resident for one in self.descriptions.values())
             limits.append(self.context.gpu.free_memory() // (12 * (CUDA_CONTEXT + resident)))
         return max(1, min(limits))
-
-    def descent(self, sides: Sequence[Built], confirming: bool) -> Descent:
-        """What the next round's workers come from. A device's time owes nothing to the host's hashes and heap."""
-        idle = not any(worker.alive for worker in self.workers)
-        return self.starter.descent_of_round(sides, confirming, idle and not self.device)
 
     def pair(self, sides: Sequence[Built], descent: Descent, ahead: int) -> list[Worker]:
         """Workers for one round, in the order of `sides`. Up to `ahead` pairs may start together."""
@@ -227,7 +228,7 @@ class WorkerPool:
         self.workers.append(worker := self.starter.start(built, descent, self._readable, cold=cold))
         return worker
 
-    def _load(self, layouts: dict[Worker, int], scout: bool = False) -> bool:
+    def _load(self, layouts: dict[Worker, int], *, checks: bool = False, scout: bool = False) -> bool:
         """False if a scout wants a framework first."""
         project, workers = self.context.project, list(layouts)
         for worker in self.shuffled(workers):
@@ -241,6 +242,7 @@ class WorkerPool:
                 layout=layouts[worker],
                 device=self.device,
                 scout=scout,
+                checks=checks,
             )
         try:
             for worker in workers:

@@ -15,10 +15,10 @@ from watchd.measure.worker_process import Readable, Worker, WorkerError, afresh
 from watchd.records.evidence import Description
 from watchd.records.worker_protocol import Import, Imported
 
-# Forks share their server's hash seed and heap. So servers are replaced once their rounds have taken so many times as
-# long as they took to start.
+# Forks share their server's hash seed and heap. So a server is replaced once the rounds have taken so many times as long
+# as its imports, or for each round if those are quick.
 RENEWAL = 8
-QUICKEST_START = 0.05
+QUICK_IMPORTS = 0.4
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,16 @@ class Descent:
     route: Route = ()
 
 
+@dataclass(frozen=True)
+class Turn:
+    """What a round's descent depends on."""
+
+    sweep: tuple[int, int]  # a timing, and how often it has gone round its cells. A cell plays once in each
+    confirming: bool
+    device_clock: bool
+    idle: bool  # no worker is alive
+
+
 @dataclass
 class Imports:
     """What is known of one build's imports."""
@@ -37,14 +47,17 @@ class Imports:
     route: Route = ()  # those that it imports as it loads
     later: dict[Import, None] = field(default_factory=dict)  # their other modules, in the order of import
     offered: frozenset[str] = frozenset()
+    closed: bool = False  # nothing more may be imported ahead of it
 
 
 class Starter:
     def __init__(self, servers: ForkServers, log: Log, descriptions: Mapping[str, Description]) -> None:
         self.servers, self.context, self.log, self.descriptions = servers, servers.context, log, descriptions
         self.imports: dict[str, Imports] = {}  # by build
-        self.seeds: dict[bool, tuple[int, float]] = {}  # of screening and of confirming, and when each came into use
-        self.paired = False  # some cell may need confirming
+        self.screening = [0, servers.second_seed]  # the seeds that take turns
+        self.renewed = time.monotonic()
+        self.single: tuple[object, int] = (None, 0)  # the last sweep that got a seed of its own, and that seed
+        self.paired = False  # some golden is another build
         self.used: dict[ForkServer, Descent] = {}
 
     def forks(self, built: Built) -> bool:
@@ -63,9 +76,11 @@ class Starter:
         """Takes a build's route on to what its scout wanted. False if no server can have that imported for it."""
         known = self.imports[built.build.id]
         known.offered = known.offered.union(wanted.offered)
+        if wanted.patched or known.closed or any(step[0].module == wanted.imports[0].module for step in known.route):
+            return False
         further = Descent(0, (*known.route, wanted.imports))
         with suppress(WorkerError):
-            if self.paired and usable_cores() >= 4:  # on a core that would be idle
+            if self.paired and usable_cores() > 1:  # on a core that would be idle
                 root, _ = self._root(built, self._variables(built, self.servers.second_seed, False))
                 self.servers.start_ahead(root, further.route, built, self.log)
             if len(self._line(built, further, self._variables(built, 0, False))[0]) > len(further.route):
@@ -76,32 +91,54 @@ class Starter:
     def note(self, built: Built, imported: Imported) -> None:
         known = self.imports[built.build.id]
         known.offered = known.offered.union(imported.offered)
-        known.later |= dict.fromkeys(imported.imports)
+        known.closed |= imported.patched
+        known.later = {} if known.closed else known.later | dict.fromkeys(imported.imports)
 
     def go_on(self, built: Built) -> None:
         """Takes a build's route on to all that it has imported so far, for the sake of its further workers."""
         known = self.imports[built.build.id]
-        if known.later and self.forks(built) and self.follow(built, Imported(tuple(known.later), ())):
+        if known.later and self.forks(built) and self.follow(built, Imported(tuple(known.later))):
             known.later.clear()
 
-    def descent_of_round(self, sides: Sequence[Built], confirming: bool, renew: bool) -> Descent:
-        """One for both sides, with its servers started. Confirming rounds never share the screening ones'."""
+    @property
+    def import_seconds(self) -> float:
+        return max((server.seconds for server in self.used), default=0.0)
+
+    @property
+    def shares_servers(self) -> bool:
+        """Whether screening rounds may. Modules that are imported late are not in any server yet."""
+        return self.import_seconds >= QUICK_IMPORTS or any(known.later for known in self.imports.values())
+
+    def descent_of_round(self, sides: Sequence[Built], turn: Turn) -> Descent:
+        """One for both sides, with its servers started."""
         self.servers.settle()  # nothing may import while a round is timed
         if not all(map(self.forks, sides)):
             return Descent()
         known = [self.imports[built.build.id] for built in sides]
         route = shared_route([one.route for one in known], [list(one.later) for one in known])
-        seed, since = self.seeds.get(confirming) or (self.servers.second_seed if confirming else 0, time.monotonic())
-        cost = max([QUICKEST_START, *(server.seconds for server, its in self.used.items() if its.seed == seed)])
-        if renew and time.monotonic() - since > RENEWAL * cost:
-            self.servers.drop([server for server, its in self.used.items() if its.seed == seed != 0])
-            seed = new_seed()
+        descent = Descent(self._seed(turn, len(sides) > 1), route)
+        if turn.idle:
+            live = {0, self.single[1], *self.screening}
+            self.servers.drop([server for server, its in self.used.items() if its.seed not in live])
         for built in sides:
             with suppress(WorkerError):
-                self._line(built, Descent(seed, route), self._variables(built, seed, False))
-        if self.seeds.get(confirming, (None,))[0] != seed:
-            self.seeds[confirming] = seed, time.monotonic()
-        return Descent(seed, route)
+                self._line(built, descent, self._variables(built, descent.seed, False))
+        return descent
+
+    def _seed(self, turn: Turn, paired: bool) -> int:
+        if turn.device_clock:  # which owes nothing to the host's hashes
+            return self.screening[turn.confirming]
+        if turn.confirming or self.import_seconds < QUICK_IMPORTS:
+            if self.single[0] != turn.sweep:
+                self.single = turn.sweep, new_seed()
+            return self.single[1]
+        if not paired:
+            return 0
+        if turn.sweep[1] == 0:
+            self.renewed = time.monotonic()
+        elif time.monotonic() - self.renewed > (RENEWAL + 1) * self.import_seconds:
+            self.screening[turn.sweep[1] % 2], self.renewed = new_seed(), time.monotonic()
+        return self.screening[turn.sweep[1] % 2]
 
     def close(self) -> None:
         """The next study may well import the same frameworks."""

@@ -1,6 +1,8 @@
 """Measures one study: checks both sides, repeats what could become a golden, times, and judges."""
 
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 from watchd.builds.building import Built
@@ -42,12 +44,23 @@ class StoppedInRounds(Stopped):
         self.report = report
 
 
+@contextmanager
+def _keeping(study: str, known: Sequence[Result]) -> Iterator[None]:
+    try:
+        yield
+    except Stopped as stop:
+        if not known:
+            raise
+        raise StoppedInRounds(stop.reason, StudyReport(study, tuple(known), partial=True)) from None
+
+
 def measure_study(
     servers: ForkServers, workload: Workload, study: str, candidate: Built, build: Builder, machine: Machine
 ) -> StudyReport:
     """Its results are empty if the selection matches none of its cells, or if it is on demand and not named."""
     context = servers.context
-    with WorkerPool(servers, study) as pool:
+    known: list[Result] = []
+    with _keeping(study, known), WorkerPool(servers, study) as pool:
         context.show(f"{study}: loading")
         sources = (
             [workload.rival] if workload.rival else [g.build.source for g in workload.goldens if g.cell.study == study]
@@ -81,7 +94,7 @@ def measure_study(
         repeat_new_bits(pool, evidence, asked, candidate)
 
         checked = {key: seen.check for key, seen in evidence.items() if isinstance(seen.check, Check)}
-        standards = {key: _standard(context, workload, check, family) for key, check in checked.items()}
+        standards = {key: _standard(pool, workload, check, family) for key, check in checked.items()}
         timed = _timed_cells(evidence, asked, builds, standards, description.reference, workload)
         pool.device = any(one.checks[0].device for one in timed)
         budget = workload.options.budget or context.project.settings.measure.budget
@@ -90,12 +103,9 @@ def measure_study(
         timing = Timing(pool, candidate, timed, budget, description.apart, workload.exhaust, most_rounds)
         notes: list[str] = []
         if timed and most_rounds != 0:
-            known = _changed_bits(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
-            try:
-                notes += _await_gpu(context) if pool.device else []
-                timing.run()
-            except Stopped as stop:
-                raise StoppedInRounds(stop.reason, StudyReport(study, known, partial=True)) from None
+            known += _changed_bits(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
+            notes += _await_gpu(context) if pool.device else []
+            timing.run()
         evidence |= {one.cell.id: _with_rounds(evidence[one.cell.id], one) for one in timed}
         if others := max((reading.others for reading in timing.readings), default=0):
             notes.append(f"{others} other process(es) held the GPU during the rounds")
@@ -167,10 +177,11 @@ def _judge(
         return list(pool.map(judge, cells))
 
 
-def _standard(context: RunContext, workload: Workload, check: Check, family: int) -> Standard:
-    measure = context.project.settings.measure
+def _standard(pool: WorkerPool, workload: Workload, check: Check, family: int) -> Standard:
+    measure = pool.context.project.settings.measure
     threshold = workload.options.threshold or check.rules.threshold or measure.threshold
-    return standard_for(check.rules, threshold, measure.thresholds, family)
+    shared = check.device or pool.starter.shares_servers
+    return replace(standard_for(check.rules, threshold, measure.thresholds, family), shared=shared)
 
 
 def _timed_cells(

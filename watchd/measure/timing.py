@@ -10,6 +10,7 @@ from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.rule import CONFIRMING_ROUNDS, SAME_ROUNDS
 from watchd.judge.latency.series import Series, extend
 from watchd.judge.latency.verdicts import (
+    OVERTIME_ROUNDS,
     Standard,
     deserves_overtime,
     has_met_few_processes,
@@ -21,6 +22,7 @@ from watchd.judge.latency.verdicts import (
 from watchd.measure.checks import located
 from watchd.measure.pool import MOST_PAIRS, WorkerPool
 from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, CellRound, Played, Players, play_round
+from watchd.measure.starting import Turn
 from watchd.records.builds import Cell, digest_of, grouped
 from watchd.records.evidence import CallCost, Check, GpuReading, Round, Sample, Trouble
 
@@ -29,6 +31,7 @@ MOST_ROUNDS = 1000
 # Outputs with other bits than the check's are kept for judging: this many, and more while they are small.
 FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 6, 1000, 64 << 20
 NEW_SECONDS = 0.5
+CONFIRMING_IMPORTS = 10  # that the default budget has room for
 RARE_SHARE = 1 / 16  # of the budget: until the rounds have taken this much, decided cells get more
 # Under a device's clock, workers are new only while that has taken a few seconds, or this share of the rounds' time.
 FEW_SECONDS, STARTING_SHARE = 5.0, 1 / 4
@@ -63,6 +66,11 @@ class TimedCell:
         return len(self.unexpected_outputs) < (MOST_UNEXPECTED if size < UNEXPECTED_BYTES else FEWEST_UNEXPECTED)
 
     @property
+    def deserves_overtime(self) -> bool:
+        discarded = sum(bool(played.discarded) for played in self.rounds)
+        return discarded < OVERTIME_ROUNDS and deserves_overtime(self.series, self.standard)
+
+    @property
     def device_clock(self) -> bool:
         return self.checks[0].capture.timing.get("clock") in ("event", "graph") and not self.command
 
@@ -91,6 +99,7 @@ class Timing:
     apart: bool
     exhaust: bool = False
     most_rounds: int | None = None  # for each cell, even if that is fewer than FEWEST_ROUNDS
+    sweep: int = 0
     spent: float = 0.0
     starting: float = 0.0  # of that, on new workers and their first calls
     overrun: float = 1.0  # how much longer than planned the last round's trials took
@@ -107,6 +116,7 @@ class Timing:
             played = [group for group in groups if self._round(group, sum(map(len, groups)), len(groups))]
             if not played and not self._meet_more_processes():
                 return
+            self.sweep += 1
 
     def _meet_more_processes(self) -> bool:
         """While rounds are cheap, decided cells get further lean ones, which may meet a slow mode or a stall."""
@@ -140,7 +150,7 @@ class Timing:
         planned = sum(seconds for _, seconds in case_rounds)
         expected = self.changeover + opening + planned * self.overrun
         if rounds >= FEWEST_ROUNDS and self.spent + expected > self.budget:
-            overtime = [timed for timed in group if deserves_overtime(timed.series, timed.standard)]
+            overtime = [timed for timed in group if timed.deserves_overtime]
             if len(overtime) < len(group):
                 return bool(overtime) and self._round(overtime, undecided, pairs)
         doing = "confirming" if confirming else "undecided"
@@ -149,16 +159,20 @@ class Timing:
             + (f"{self.spent:.0f} of {self.budget:.0f} s" if self.spent <= self.budget else "past its budget")
         )
         builds = [self.candidate, *([group[0].golden] if group[0].golden else [])]
-        descent = self.pool.descent(builds, confirming)
+        steady, idle = all(timed.device_clock for timed in group), not any(one.alive for one in self.pool.workers)
+        start = time.monotonic()
+        descent = self.pool.starter.descent_of_round(builds, Turn((id(self), self.sweep), confirming, steady, idle))
+        self.spent += time.monotonic() - start if rounds >= FEWEST_ROUNDS else 0.0
         if confirming:
             renew = self.pool.pairs_at_once() == 1
             builds = [self.pool.copies.of(built, side, renew=renew) for side, built in enumerate(builds)]
         if not self._spares_a_start(group, builds):
             self.pool.drop_resting(builds)
         again = tuple(built.folder for built in builds) in self.pool.resting
-        stay = not confirming and not self.apart and all(timed.device_clock for timed in group)
+        stay = not confirming and not self.apart and steady
         ahead = CONFIRMING_ROUNDS if confirming else max(2, SAME_ROUNDS - rounds)
-        start = time.monotonic()  # copying, and importing frameworks, are not charged to the budget
+        ahead = ahead if steady or not self.pool.starter.forks(self.candidate) else 1  # or they would share a seed
+        start = time.monotonic()  # copying is not charged to the budget
         players = Players(builds, descent, self.apart, ahead, stay)
         played = play_round(self.pool, players, [case_round for case_round, _ in case_rounds])
         self.overrun = max(1.0, min(4.0, (played.seconds - played.opening) / planned))
@@ -188,6 +202,8 @@ class Timing:
         """Whether to screen on in the same workers. Under a device's clock, new placements make a round new."""
         cost = _first_calls(group) + (0.0 if self.pool.has_spares(builds) else self.pool.startup)
         dear = self.starting + cost > max(FEW_SECONDS, self.spent * STARTING_SHARE)
+        if any(is_sampling(timed.series, timed.standard) for timed in group if timed.series):
+            return False
         return dear and not all(only_first_calls_are_open(timed.series, timed.standard) for timed in group)
 
     def _crowded(self, played: Played) -> bool:
@@ -290,7 +306,9 @@ def _opening(cells: Sequence[TimedCell]) -> float:
 
 def default_budget(pool: WorkerPool, cells: Sequence[TimedCell]) -> float:
     opening = sum(map(_opening, _by_case(cells)))
-    return plan.default_budget([timed.cost for timed in cells], pool.startup + opening)
+    return plan.default_budget([timed.cost for timed in cells], pool.startup + opening) + round(
+        CONFIRMING_IMPORTS * pool.starter.import_seconds
+    )
 
 
 def _by_case(cells: Sequence[TimedCell]) -> list[list[TimedCell]]:

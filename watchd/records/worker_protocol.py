@@ -41,7 +41,9 @@ class Import:
 @dataclass(frozen=True)
 class Imported:
     imports: tuple[Import, ...]
-    offered: tuple[str, ...]  # the top-level modules that the build has of its own
+    offered: tuple[str, ...] = ()  # the top-level modules that the build has of its own
+    patched: bool = False  # it has replaced something in a framework
+    changes: tuple[tuple[str, str | None], ...] = ()  # to the variables, by now
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class WorkerCalls(Protocol):
         layout: int,
         device: bool,
         scout: bool,
+        checks: bool,
     ) -> Description | None: ...
     def imported(self) -> Imported: ...
     def place(self, *, case: Case, layout: int) -> None: ...

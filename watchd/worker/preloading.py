@@ -14,7 +14,9 @@ from pathlib import Path
 from time import perf_counter
 from types import ModuleType
 
-from watchd.worker.records import Import, Preloaded
+from watchd.worker import patches
+from watchd.worker.faults import build_root
+from watchd.worker.records import Import, Imported, Preloaded
 
 # Slow to import, and known to hold nothing that two forks must not share.
 FRAMEWORKS = frozenset({
@@ -34,28 +36,44 @@ class FrameworkWanted(BaseException):
 class ImportWatch:
     """An import finder that finds nothing. It stands behind the build's own, so it sees only installed packages."""
 
-    def __init__(self, scout: bool = False) -> None:
+    def __init__(self, scout: bool = False, checks: bool = False) -> None:
+        """Only a worker that `checks` is asked what it imported."""
         self.scout, self.variables, self.path = scout, dict(os.environ), list(sys.path)
+        self.modules, self.before = set(sys.modules), patches.namespaces(FRAMEWORKS if checks else ())
         self.imports: list[Import] = []
         self.asked: set[str] = set()
-        self.wanted: Import | None = None
+        self.folders: set[str] = set()  # that the build had put on `sys.path` when it imported a framework
+        self.wanted: Imported | None = None
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
         self.asked.add(top := name.partition(".")[0])
         # `importlib.util.find_spec` asks too, and imports nothing.
         if top not in FRAMEWORKS or sys._getframe(2).f_code.co_name != "_find_and_load_unlocked":
             return
-        self.imports.append(Import(module=name, changes=tuple(sorted(changes_since(self.variables).items()))))
+        self.imports.append(Import(module=name, changes=_sorted(changes_since(self.variables))))
+        self.folders.update(entry for entry in sys.path if entry not in self.path and not entry.endswith("/studies"))
         if self.scout and name == top and threading.current_thread() is threading.main_thread():
-            self.wanted = self.wanted or self.imports[-1]
+            self.wanted = self.wanted or self._report(self.imports[-1:])  # now, before a `finally` undoes anything
             raise FrameworkWanted
 
-    def offered(self, build_paths: Sequence[str]) -> tuple[str, ...]:
-        """The top-level names that the build would answer for, if a framework asked for them."""
-        added = [entry for entry in sys.path if entry not in self.path and not entry.endswith("/studies")]
-        names = {entry.name.partition(".")[0] for folder in (*build_paths, *added) for entry in Path(folder).glob("*")}
-        stand_ins = (name for name, module in sys.modules.items() if "__spec__" not in getattr(module, "__dict__", ()))
-        return tuple(names.union(name for name in stand_ins if "." not in name))
+    def imported(self) -> Imported:
+        return self.wanted or self._report([one for one in self.imports if one.module in sys.modules])
+
+    def _report(self, imports: list[Import]) -> Imported:
+        folders = self.folders.union(entry for entry in self.path if entry.startswith(build_root()[:-1]))
+        names = {entry.name.partition(".")[0] for folder in folders for entry in Path(folder).glob("*")}
+        added = (name for name in sys.modules.keys() - self.modules if "." not in name)
+        stand_ins = (name for name in added if not getattr(sys.modules[name], "__dict__", {}).get("__spec__"))
+        return Imported(
+            imports=tuple(imports),
+            offered=tuple(names.union(stand_ins)),
+            patched=patches.patched(FRAMEWORKS, self.before),
+            changes=_sorted(changes_since(self.variables)),
+        )
+
+
+def _sorted(changes: Mapping[str, str | None]) -> tuple[tuple[str, str | None], ...]:
+    return tuple(sorted(changes.items()))
 
 
 def changes_since(variables: Mapping[str, str]) -> dict[str, str | None]:

@@ -54,6 +54,7 @@ class Session:
         layout: int,
         device: bool,
         scout: bool,
+        checks: bool,
     ) -> Description | None:
         """A scout gives None if it met a framework that was not imported yet. `imported` then names that."""
         # Each process gets a heap of its own shape, so that a lucky layout is noise and not a bias of the build.
@@ -61,7 +62,7 @@ class Session:
         self.blobs, path = Path(blobs), Path(build_root(), "studies", f"{study}.py")
         self.imports = BuildFirst(Path.cwd(), paths, checkout, data)
         self.imports.install()
-        self.watch = preloading.ImportWatch(scout)
+        self.watch = preloading.ImportWatch(scout, checks)
         sys.meta_path.insert(1, self.watch)
         random.seed(SEED)
         try:
@@ -113,9 +114,7 @@ class Session:
 
     def imported(self) -> Imported:
         """The installed frameworks' modules that this process has imported itself."""
-        watch = self.watch
-        found = [watch.wanted] if watch.wanted else [one for one in watch.imports if one.module in sys.modules]
-        return Imported(imports=tuple(found), offered=watch.offered(self.imports.paths))
+        return self.watch.imported()
 
     def place(self, case: dict[str, Any], layout: int) -> None:
         """Makes the case's inputs afresh, at other addresses than last time."""

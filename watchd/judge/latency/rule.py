@@ -11,6 +11,8 @@ from watchd.judge.latency.stats import Estimate, critical_t, estimate, fewest_ro
 # One run in this many may raise a suspect on unchanged code; confirmation then throws most of those out.
 ODDS = 100
 CONFIRMING_ROUNDS = 3
+# Screening rounds that share a fork server or a worker share its bias. The fresh ones must then carry more of the proof.
+CONFIRMING_LEVEL, STRICT_LEVEL = 0.9, 0.99
 SAME_ROUNDS = 5
 SAME_LEVEL = 0.99
 REACH = 4  # thresholds: a round this close to the others is never taken for a wild one
@@ -43,7 +45,12 @@ def ratio_band(threshold: float) -> Band:
 
 
 def decide(
-    screening: Sequence[float], confirming: Sequence[float], band: Band, bar: float, gross: float = math.inf
+    screening: Sequence[float],
+    confirming: Sequence[float],
+    band: Band,
+    bar: float,
+    gross: float = math.inf,
+    level: float = CONFIRMING_LEVEL,
 ) -> Decision:
     """`confirming` holds the rounds that were run alone, from fresh copies, after `screening` raised a suspect.
 
@@ -69,7 +76,7 @@ def decide(
         # What screening saw came from a neighbouring cell, a slow start or that copy of the build: forget it.
         state = _screen(fresh, band, ODDS)
         return Decision("moved" if state == "suspect" else "same" if state == "same" else "suspect", fresh)
-    if _passes(found, band) and _agrees(fresh, found, band):
+    if _passes(found, band) and _agrees(fresh, found, band, level):
         return Decision("moved", found)
     return Decision("same" if _is_same(found, band) else "suspect", found)
 
@@ -100,8 +107,8 @@ def _passes(found: Estimate, band: Band) -> bool:
     return not band.holds(found.centre, found.centre) and (low > 0 or high < 0)
 
 
-def _agrees(fresh: Estimate, found: Estimate, band: Band) -> bool:
-    one_way = math.copysign(1, found.centre) * fresh.t > t_quantile(fresh.count - 1, 0.9)
+def _agrees(fresh: Estimate, found: Estimate, band: Band, level: float) -> bool:
+    one_way = math.copysign(1, found.centre) * fresh.t > t_quantile(fresh.count - 1, level)
     return one_way and not band.holds(fresh.centre, fresh.centre)
 
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from watchd.judge.latency import rare
 from watchd.judge.latency.rule import (
+    CONFIRMING_LEVEL,
     GROSS,
     ODDS,
     REACH,
     SAME_ROUNDS,
+    STRICT_LEVEL,
     Band,
     Decision,
     decide,
@@ -56,6 +58,7 @@ class Standard:
     family: int  # the cells that share the run's error rate
     overrides: Mapping[str, float]
     metrics: Mapping[str, FigureSpec]
+    shared: bool = False  # its screening rounds may share a fork server or a worker
 
     def bar(self, name: str) -> float:
         return ODDS * self.family * (1 if name == "median" else FIGURES_SHARE)
@@ -112,7 +115,10 @@ def read(name: str, series: Series, standard: Standard) -> SeriesDecision:
         value = seen.ratio if seen.ratio is not None else math.log(ours / golden) if logarithmic else ours - golden
         values[seen.confirming].append(value)
     gross = max(GROSS, 2 * band.above) if name == "median" else math.inf
-    return SeriesDecision(decide(values[False], values[True], band, standard.bar(name), gross), level, logarithmic)
+    sure = STRICT_LEVEL if standard.shared else CONFIRMING_LEVEL
+    return SeriesDecision(
+        decide(values[False], values[True], band, standard.bar(name), gross, sure), level, logarithmic
+    )
 
 
 def read_rare(series: Series, standard: Standard) -> tuple[rare.State, list[float]]:
@@ -250,7 +256,10 @@ def judge_latency(rounds: Sequence[Round], series: Series, standard: Standard) -
         chosen, verdict = mean, "inconclusive"
     latency = replace(latency, mean=mean.changes())
     seldom, logs = read_rare(series, standard)
-    if verdict != "slower" and seldom in ("slower", "suspect") and not _leans_throughout(main.decision, logs, standard):
+    struck = seldom == "slower" or (
+        seldom == "suspect" and len(rare.slow_rounds(logs, _reach(standard))) >= rare.SUSPECT
+    )
+    if verdict != "slower" and struck and not _leans_throughout(main.decision, logs, standard):
         latency = replace(latency, verdict="slower" if seldom == "slower" else "inconclusive")
         return _with_rare_rounds(replace(latency, golden_seconds=main.golden), logs, standard)
     change, low, high = chosen.changes()
@@ -273,7 +282,7 @@ def _with_rare_rounds(latency: Latency, logs: Sequence[float], standard: Standar
     """The change is that of the mean over all processes, since the slow ones are no outliers."""
     slow, found = rare.slow_rounds(logs, _reach(standard)), estimate([_expm1(value) for value in logs])
     low, high = found.interval()
-    reason = f"{len(slow)} of {len(logs)} rounds were slow, typically by {_expm1(median(slow or logs)):+.0%}"
+    reason = f"{len(slow)} of {len(logs)} rounds were slow, typically by {_expm1(median(slow)):+.0%}"
     return replace(latency, statistic="mean", change=found.centre, low=max(low, -1.0), high=high, reason=reason)
 
 
