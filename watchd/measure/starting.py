@@ -15,8 +15,8 @@ from watchd.measure.worker_process import Readable, Worker, WorkerError, afresh
 from watchd.records.evidence import Description
 from watchd.records.worker_protocol import Import, Imported
 
-# Forks share their server's hash seed and heap. So a server is replaced once the rounds have taken so many times as long
-# as its imports, or for each round if those are quick.
+# Forks share their server's hash seed and heap. So a server is replaced once the rounds have taken so many times as
+# long as its imports, or for each round if those are quick.
 RENEWAL = 8
 QUICK_IMPORTS = 0.4
 
@@ -106,8 +106,9 @@ class Starter:
 
     @property
     def shares_servers(self) -> bool:
-        """Whether screening rounds may. Modules that are imported late are not in any server yet."""
-        return self.import_seconds >= QUICK_IMPORTS or any(known.later for known in self.imports.values())
+        """Whether screening rounds may. A framework that is first imported by a call is not in any server yet."""
+        late = any("." not in one.module for known in self.imports.values() for one in known.later)
+        return late or self.import_seconds >= QUICK_IMPORTS
 
     def descent_of_round(self, sides: Sequence[Built], turn: Turn) -> Descent:
         """One for both sides, with its servers started."""

@@ -11,7 +11,7 @@ from watchd.judge.latency.stats import Estimate, critical_t, estimate, fewest_ro
 # One run in this many may raise a suspect on unchanged code; confirmation then throws most of those out.
 ODDS = 100
 CONFIRMING_ROUNDS = 3
-# Screening rounds that share a fork server or a worker share its bias. The fresh ones must then carry more of the proof.
+# Screening rounds that share a fork server or a worker share its bias. Fresh ones must then carry more of the proof.
 CONFIRMING_LEVEL, STRICT_LEVEL = 0.9, 0.99
 SAME_ROUNDS = 5
 SAME_LEVEL = 0.99
