@@ -1,7 +1,5 @@
 """A build that does something before it imports a framework runs in a fork as it would in a fresh process."""
 
-import pytest
-
 from tests.support import run_here
 
 STUDY = """
@@ -40,13 +38,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_every_worker_sees_what_a_fresh_one_would(project, tmp_path, monkeypatch, case):
+def test_every_worker_sees_what_a_fresh_one_would(project, tmp_path, monkeypatch):
     (installed := tmp_path / "site-packages").mkdir()
     (installed / "einops.py").write_text("from numpy import sum as bound\n")
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=":")
-    opening, claim = CASES[case]
     project.write("third_party/own/einops.py", "bound = 'vendored'\n")
-    project.write("studies/s.py", opening + STUDY.format(claim=claim))
-    (result,) = run_here(project, budget=0.01).results
-    assert (result.status, result.reason, result.latency.rounds) == ("ok", None, 2)
+    for case, (opening, claim) in CASES.items():
+        project.write(f"studies/{case.replace(' ', '_')}.py", opening + STUDY.format(claim=claim))
+    found = {one.cell.study: one.reason or one.latency.rounds for one in run_here(project, budget=0.01).results}
+    assert found == {case.replace(" ", "_"): 2 for case in CASES}

@@ -16,6 +16,7 @@ def namespaces(packages: Collection[str]) -> Namespaces:
 
 
 def patched(packages: Collection[str], before: Namespaces) -> bool:
+    old: set[int] = set()
     for module, names in namespaces(packages).items():
         former = before.get(module, {})
         for name, value in names.items():
@@ -24,9 +25,11 @@ def patched(packages: Collection[str], before: Namespaces) -> bool:
             home = _home(value)
             if home.startswith(build_root()):
                 return True
-            # A framework wraps functions of its own, too.
-            if callable(former.get(name)) and not any(f"/{package}/" in home for package in packages):
-                return True
+            if callable(former.get(name)):
+                # A framework wraps functions of its own too, but with new ones.
+                old = old or {id(one) for values in before.values() for one in values.values()}
+                if id(value) in old or not any(f"/{package}/" in home for package in packages):
+                    return True
     return False
 
 
