@@ -16,7 +16,9 @@ from statistics import fmean, pstdev
 import msgspec
 
 from watchd.judge.latency.series import RARE, Observation, Series, observe
-from watchd.judge.latency.verdicts import Standard, judge_latency, next_step
+from watchd.judge.latency.standards import Standard
+from watchd.judge.latency.stopping import next_step
+from watchd.judge.latency.verdicts import judge_latency
 from watchd.records.evidence import Round
 from watchd.records.results import Latency
 

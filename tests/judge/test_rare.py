@@ -8,7 +8,9 @@ import pytest
 from watchd.judge.latency.rare import decide_rare
 from watchd.judge.latency.series import extend
 from watchd.judge.latency.speedups import speed_of
-from watchd.judge.latency.verdicts import Standard, has_met_few_processes, judge_figures, judge_latency, next_step
+from watchd.judge.latency.standards import Standard
+from watchd.judge.latency.stopping import has_met_few_processes, next_step
+from watchd.judge.latency.verdicts import judge_figures, judge_latency
 from watchd.records.evidence import Round, Side
 
 

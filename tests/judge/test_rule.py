@@ -17,15 +17,10 @@ from watchd.judge.latency.caveats import caveats
 from watchd.judge.latency.rule import GROSS, decide, detectable, ratio_band
 from watchd.judge.latency.series import Observation, extend, observe, series_of
 from watchd.judge.latency.speedups import with_speedup
+from watchd.judge.latency.standards import Standard
 from watchd.judge.latency.stats import critical_t, estimate, midmean, t_quantile, tamed
-from watchd.judge.latency.verdicts import (
-    Standard,
-    deserves_overtime,
-    judge_counts,
-    judge_figures,
-    judge_latency,
-    next_step,
-)
+from watchd.judge.latency.stopping import deserves_overtime, next_step
+from watchd.judge.latency.verdicts import judge_counts, judge_figures, judge_latency
 from watchd.records.builds import Cell
 from watchd.records.evidence import FigureSpec, Round, Side
 from watchd.records.results import Result

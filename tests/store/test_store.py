@@ -15,7 +15,8 @@ from tests.support.scripted import History, new
 from watchd.errors import BadInput, Failure
 from watchd.goldens import moves
 from watchd.judge.latency.series import series_of
-from watchd.judge.latency.verdicts import judge_latency, standard_for
+from watchd.judge.latency.standards import standard_for
+from watchd.judge.latency.verdicts import judge_latency
 from watchd.records.builds import Selection
 from watchd.records.evidence import Round, Rules, Side
 from watchd.store import schema, spool

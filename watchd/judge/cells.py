@@ -7,6 +7,7 @@ from watchd.judge.causes import drift_since, listed, package_changes
 from watchd.judge.latency import verdicts as latency
 from watchd.judge.latency.series import series_of
 from watchd.judge.latency.speedups import with_speedup
+from watchd.judge.latency.standards import Standard
 from watchd.judge.outputs import verdicts as outputs
 from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.differences import Read
@@ -52,7 +53,7 @@ def incomparable(ours: Capture, theirs: Capture | None) -> str | None:
     return None
 
 
-def judge_cell(seen: Evidence, standard: latency.Standard | None, build: Build, machine: Machine, read: Read) -> Result:
+def judge_cell(seen: Evidence, standard: Standard | None, build: Build, machine: Machine, read: Read) -> Result:
     result = Result(
         seen.cell,
         advisory=seen.advisory,
@@ -135,7 +136,7 @@ def _against_golden(
     return verdict
 
 
-def _with_figures(result: Result, seen: Evidence, check: Check, standard: latency.Standard) -> Result:
+def _with_figures(result: Result, seen: Evidence, check: Check, standard: Standard) -> Result:
     counts = latency.judge_counts(check.figures, seen.rerun.figures if isinstance(seen.rerun, Check) else {}, standard)
     if not seen.rounds:
         return replace(result, figures=tuple(counts))

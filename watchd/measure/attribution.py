@@ -11,12 +11,14 @@ from watchd.errors import Failure
 from watchd.judge import causes
 from watchd.judge.causes import Factor, bits_moved, blame_latency, blame_outputs
 from watchd.judge.cells import Evidence, incomparable
-from watchd.judge.latency.verdicts import Standard, judge_latency
+from watchd.judge.latency.standards import Standard
+from watchd.judge.latency.verdicts import judge_latency
 from watchd.judge.outputs.verdicts import against_golden
 from watchd.measure.checks import check_cells
 from watchd.measure.evidence import Builder
 from watchd.measure.pool import WorkerPool
-from watchd.measure.timing import TimedCell, Timing
+from watchd.measure.timed_cells import TimedCell
+from watchd.measure.timing import Timing
 from watchd.records.builds import Build, Golden, Source, grouped
 from watchd.records.evidence import Check
 from watchd.records.results import Result

@@ -15,7 +15,7 @@ from watchd.judge.causes import drift_since, sharing_note
 from watchd.judge.cells import Evidence, incomparable, judge_cell
 from watchd.judge.findings.symptoms import FAILING
 from watchd.judge.latency.caveats import caveats
-from watchd.judge.latency.verdicts import Standard, standard_for
+from watchd.judge.latency.standards import Standard, standard_for
 from watchd.judge.selection import all_cells, cells_of, coverage_of, refuse_unknown, vanished
 from watchd.measure.attribution import StudyState, name_causes, with_upgrades
 from watchd.measure.checks import located
@@ -24,7 +24,8 @@ from watchd.measure.fork_servers import ForkServers
 from watchd.measure.pool import WorkerPool
 from watchd.measure.rounds import GOLDEN
 from watchd.measure.summaries import summarise
-from watchd.measure.timing import TimedCell, Timing, default_budget
+from watchd.measure.timed_cells import TimedCell
+from watchd.measure.timing import Timing, default_budget
 from watchd.measure.worker_process import WorkerError
 from watchd.records.builds import Build, Cell, Machine
 from watchd.records.evidence import Check

@@ -8,84 +8,34 @@ from statistics import fmean, median
 from watchd.builds.building import Built
 from watchd.judge.latency import round_plan as plan
 from watchd.judge.latency.rule import CONFIRMING_ROUNDS, SAME_ROUNDS
-from watchd.judge.latency.series import Series, extend
-from watchd.judge.latency.verdicts import (
-    OVERTIME_ROUNDS,
-    Standard,
-    deserves_overtime,
+from watchd.judge.latency.series import extend
+from watchd.judge.latency.stopping import (
     has_met_few_processes,
     is_sampling,
-    may_be_a_slow_start,
     next_step,
     only_first_calls_are_open,
 )
 from watchd.measure.checks import located
 from watchd.measure.pool import MOST_PAIRS, WorkerPool
-from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, CellRound, Played, Players, play_round
+from watchd.measure.rounds import CANDIDATE, GOLDEN, CaseRound, Played, Players, play_round
 from watchd.measure.starting import Turn
-from watchd.records.builds import Cell, digest_of, grouped
-from watchd.records.evidence import CallCost, Check, GpuReading, Round, Sample, Trouble
+from watchd.measure.timed_cells import (
+    TimedCell,
+    by_case,
+    first_call_seconds,
+    opening_seconds,
+    plan_case,
+)
+from watchd.records.builds import grouped
+from watchd.records.evidence import GpuReading, Round
 
 FEWEST_ROUNDS = 2  # that give an interval; they run whatever the budget
 MOST_ROUNDS = 1000
-# Outputs with other bits than the check's are kept for judging: this many, and more while they are small.
-FEWEST_UNEXPECTED, MOST_UNEXPECTED, UNEXPECTED_BYTES = 6, 1000, 64 << 20
-NEW_SECONDS = 0.5
 CONFIRMING_IMPORTS = 10  # that the default budget has room for
 RARE_SHARE = 1 / 16  # of the budget: until the rounds have taken this much, decided cells get more
 # Under a device's clock, workers are new only while that has taken a few seconds, or this share of the rounds' time.
 FEW_SECONDS, STARTING_SHARE = 5.0, 1 / 4
 COMPILING = 2.0  # seconds; less delay than this in a round is not put down to a compiler
-
-
-@dataclass(eq=False)
-class TimedCell:
-    """A cell on its way through the rounds."""
-
-    cell: Cell
-    checks: tuple[Check, ...]  # the candidate's, and the golden's if it has one
-    golden: Built | None
-    standard: Standard
-    reference: "TimedCell | None" = None
-    step: tuple[str, ...] | None = ()  # see `next_step`
-    rounds: list[Round] = field(default_factory=list)
-    series: Series = field(default_factory=dict)
-    unexpected_outputs: list[Sample] = field(default_factory=list)
-    trouble: tuple[Trouble, int] | None = None
-    seconds: float | None = None  # of trials in its last round
-    opening: float | None = None  # seconds for its case's first placement in a round
-    placing: float | None = None  # and for each further one
-
-    @property
-    def call_costs(self) -> list[CallCost]:
-        return [check.call_cost for check in self.checks if check.call_cost]
-
-    @property
-    def watched(self) -> bool:
-        size = sum(unexpected.output.size for unexpected in self.unexpected_outputs if unexpected.output)
-        return len(self.unexpected_outputs) < (MOST_UNEXPECTED if size < UNEXPECTED_BYTES else FEWEST_UNEXPECTED)
-
-    @property
-    def deserves_overtime(self) -> bool:
-        discarded = sum(bool(played.discarded) for played in self.rounds)
-        return discarded < OVERTIME_ROUNDS and deserves_overtime(self.series, self.standard)
-
-    @property
-    def device_clock(self) -> bool:
-        return self.checks[0].capture.timing.get("clock") in ("event", "graph") and not self.command
-
-    @property
-    def command(self) -> bool:
-        return any(call_cost.command for call_cost in self.call_costs)
-
-    @property
-    def slow_command(self) -> bool:
-        return self.command and max(call_cost.cost for call_cost in self.call_costs) > plan.SLOW_COMMAND
-
-    @property
-    def cost(self) -> float:
-        """Seconds for a call, as the plan counts them: it takes four for a block, where a slow command makes two."""
-        return max(call_cost.cost for call_cost in self.call_costs) / (2 if self.slow_command else 1)
 
 
 @dataclass
@@ -142,11 +92,11 @@ class Timing:
 
     def _round(self, group: list[TimedCell], undecided: int, pairs: int) -> bool:
         rounds, confirming = min(len(timed.rounds) for timed in group), bool(group[0].step)
-        cases = _by_case(group)
-        opening = sum(map(_opening, cases))
+        cases = by_case(group)
+        opening = sum(map(opening_seconds, cases))
         fixed = pairs * self.changeover + opening * undecided / len(group)
         allowance = plan.round_allowance(self.budget, self.spent, fixed, self.pool.device) / self.overrun / undecided
-        case_rounds = [_case_round(cells, self.changeover / len(group), allowance, self.budget) for cells in cases]
+        case_rounds = [plan_case(cells, self.changeover / len(group), allowance, self.budget) for cells in cases]
         planned = sum(seconds for _, seconds in case_rounds)
         expected = self.changeover + opening + planned * self.overrun
         if rounds >= FEWEST_ROUNDS and self.spent + expected > self.budget:
@@ -193,14 +143,14 @@ class Timing:
         self.spent += took
         if not again:
             self.changeovers.append(took - played.seconds)
-            self.starting += self.changeovers[-1] + _first_calls(group)
+            self.starting += self.changeovers[-1] + first_call_seconds(group)
         if stay and not self._spares_a_start(group, builds):
             self.pool.drop_resting(builds)
         return True
 
     def _spares_a_start(self, group: list[TimedCell], builds: Sequence[Built]) -> bool:
         """Whether to screen on in the same workers. Under a device's clock, new placements make a round new."""
-        cost = _first_calls(group) + (0.0 if self.pool.has_spares(builds) else self.pool.startup)
+        cost = first_call_seconds(group) + (0.0 if self.pool.has_spares(builds) else self.pool.startup)
         dear = self.starting + cost > max(FEW_SECONDS, self.spent * STARTING_SHARE)
         if any(is_sampling(timed.series, timed.standard) for timed in group if timed.series):
             return False
@@ -257,59 +207,8 @@ class Timing:
                 helper.trouble = played.troubles[helper.cell.id]
 
 
-def _first_calls(group: list[TimedCell]) -> float:
-    firsts = (seen[-1] for timed in group if (seen := timed.series.get("first_call")))
-    return sum((first.golden or 0) + (first.candidate or 0) for first in firsts)
-
-
-def _case_round(cells: list[TimedCell], overhead: float, allowance: float, budget: float) -> tuple[CaseRound, float]:
-    """A case's part in the next round, and the seconds that it should take after its first placement."""
-    placeable = any(call_cost.placeable for timed in cells for call_cost in timed.call_costs)
-    placing = (cells[0].placing or _opening(cells)) if placeable else None
-    device, seconds = any(timed.checks[0].device for timed in cells), []
-    for timed in cells:
-        seen, fixed = timed.series.get("median", []), overhead + _opening(cells) / len(cells)
-        best = plan.best_seconds(seen, timed.seconds, fixed, timed.standard.threshold)
-        # Most cells are decided by the fewest rounds of one placement each, and only the others are worth more.
-        least = plan.least_seconds(timed.cost, placing if device and len(seen) >= SAME_ROUNDS else None, len(cells))
-        least = plan.least_for_command(timed.cost) if timed.command else least
-        if timed.step is None or is_sampling(timed.series, timed.standard):
-            best = 0.0
-        # A new cell has nothing to be compared with.
-        timed.seconds = min(allowance, max(best, least) if timed.golden else min(least, NEW_SECONDS))
-        seconds.append(timed.seconds)
-    # A decided reference still takes turns, on the candidate side, for the others' speed-ups.
-    reference = next((timed.reference for timed in cells if timed.reference), None)
-    helps = reference and reference not in cells and not reference.trouble and not cells[0].step
-    if reference and reference.slow_command and min(len(timed.rounds) for timed in cells) >= SAME_ROUNDS:
-        helps = False
-    everyone = [*cells, reference] if reference and helps else cells
-    seconds += [min(seconds) / 4] * (len(everyone) - len(cells))
-    costs = [plan.alike(timed.cost, timed.reference.cost) if timed.reference else timed.cost for timed in everyone]
-    placements, efforts = plan.share_out(seconds, costs, placing, device)
-    entries, planned = [], (placements - 1) * (placing or 0.0)
-    for timed, effort in zip(everyone, efforts, strict=True):
-        checks = timed.checks if timed in cells else timed.checks[:1]
-        warm_up = (
-            plan.long_warm_up(timed.cost, budget) if timed.step and may_be_a_slow_start(timed.series, timed.step) else 0
-        )
-        entries.append(CellRound(timed.cell, checks, effort, timed.watched, warm_up, not timed.slow_command))
-        planned += placements * effort.blocks * plan.block_seconds(timed.cost, device) * len(checks) / 2
-    return CaseRound(tuple(entries), placements), planned
-
-
-def _opening(cells: Sequence[TimedCell]) -> float:
-    """Seconds to place a case on both sides: as last seen, or else from its checks."""
-    setup = min(call_cost.setup for timed in cells for call_cost in timed.call_costs)
-    return cells[0].opening or 2 * (setup + sum((0 if timed.command else 2 * timed.cost) + 2e-3 for timed in cells))
-
-
 def default_budget(pool: WorkerPool, cells: Sequence[TimedCell]) -> float:
-    opening = sum(map(_opening, _by_case(cells)))
+    opening = sum(map(opening_seconds, by_case(cells)))
     return plan.default_budget([timed.cost for timed in cells], pool.startup + opening) + round(
         CONFIRMING_IMPORTS * pool.starter.import_seconds
     )
-
-
-def _by_case(cells: Sequence[TimedCell]) -> list[list[TimedCell]]:
-    return list(grouped(cells, lambda timed: digest_of(timed.cell.case)).values())

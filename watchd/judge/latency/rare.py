@@ -42,7 +42,8 @@ def slow_rounds(rounds: Sequence[float], reach: float) -> list[float]:
 
 def _excess(rounds: Sequence[float], reach: float) -> float:
     """The log of the e-value, in slow rounds."""
-    return max(0.0, *(_score(rounds, limit) for limit in _limits(reach)))
+    wild = [value for value in rounds if abs(value) > WILD[0]]
+    return max(0.0, *(_score(wild, limit) for limit in _limits(reach))) if wild else 0.0
 
 
 def _score(rounds: Sequence[float], limit: float) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from watchd.judge.latency.verdicts import FIGURE_SPECS
+from watchd.judge.latency.standards import FIGURE_SPECS
 from watchd.judge.steps.detection import find_shifts
 from watchd.records.evidence import FigureSpec
 from watchd.records.history import FIGURE_VERDICTS, FigureTrack, Step
