@@ -13,7 +13,9 @@ from tests.support.daemon import fire_due
 from watchd.config.settings import Schedule
 from watchd.daemon import service
 from watchd.daemon.service import CronTrigger
+from watchd.host import disk
 from watchd.host.control import now
+from watchd.records.requests import Options, Request
 from watchd.scheduling import cron, queue
 
 NIGHTLY = '[[schedule]]\ncron = "0 2 * * *"\nstudies = ["a"]\nprofile = "full"\nbudget = 5\ndeadline = "07:00"\n'
@@ -131,6 +133,28 @@ def test_a_night_slept_through_is_queued_once_though_the_disk_was_full(project, 
     with daemon.locks:
         anyio.run(sleep_and_wake)
     assert (len(tries), len(queue.places(here))) == (2, 1)
+
+
+def test_the_reserve_is_kept_from_whoever_fills_the_disk_until_there_is_something_to_write(project, monkeypatch):
+    project.write("watchd.toml", "")
+    here, looks = opened(project), []
+    daemon, reserve = service.Daemon(here), here.state / "reserve"
+
+    async def look_at_a_full_disk():
+        await daemon._plan()
+        monkeypatch.setattr(disk, "_free", lambda folder: looks.append(folder) or 0)
+        async with anyio.create_task_group() as group:
+            group.start_soon(daemon._watch_host)
+            while not looks:
+                await anyio.sleep(0.01)
+            group.cancel_scope.cancel()
+
+    monkeypatch.setattr(service, "RECHECK", timedelta(seconds=0.01))
+    with daemon.locks:
+        anyio.run(look_at_a_full_disk)
+    assert reserve.exists()
+    queue.submit(here, Request("asked", now(), Options()))
+    assert not reserve.exists()
 
 
 def test_status_fails_when_a_run_is_overdue(project):

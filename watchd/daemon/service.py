@@ -23,7 +23,7 @@ from watchd.config.state import recover
 from watchd.errors import BadInput, Failure
 from watchd.files import lock_holder, try_lock
 from watchd.host.control import log_line, now
-from watchd.host.disk import keep_reserve
+from watchd.host.disk import hold_reserve, keep_reserve
 from watchd.report.messages import outage_message
 from watchd.scheduling import cron, queue
 from watchd.store.alerts import new_delivery
@@ -146,7 +146,7 @@ class Daemon:
                 forgotten = {one.label for one in self.project.settings.schedule} - set(cron.last_fired(self.project))
                 if abs(offset - before) > 1 or forgotten or queue.daemon_of(self.project) is None:
                     await self._plan()
-                keep_reserve(self.project)
+                hold_reserve(self.project)
 
     async def _reload(self) -> None:
         try:
@@ -227,6 +227,8 @@ class Daemon:
                     due = await deliver(self.project, self.log, eager=False)
                 except Exception as error:  # the loop must outlive a full disk or a damaged database
                     self.log(f"delivery failed: {error!r}")
+                    with suppress(OSError):
+                        keep_reserve(self.project)
                     due = now() + RETRY
                 # Entries that wait for a notebook to let go of the database go in with the next connection.
                 waiting = any((self.project.state / "spool").glob("[0-9]*"))

@@ -15,10 +15,15 @@ LEAST_FREE = 64 << 20
 
 def keep_reserve(project: Project) -> int:
     """Holds some disk while there is plenty, and gives it back when there is not. Returns the free bytes."""
+    if (free := hold_reserve(project)) < RESERVE:
+        (project.state / "reserve").unlink(missing_ok=True)
+    return free
+
+
+def hold_reserve(project: Project) -> int:
+    """For a caller with nothing to write: what it gave back would go to whoever is filling the disk."""
     reserve = project.state / "reserve"
-    if (free := _free(project.state)) < RESERVE:
-        reserve.unlink(missing_ok=True)
-    elif free > LEAST_FREE and not reserve.exists():
+    if (free := _free(project.state)) > LEAST_FREE and not reserve.exists():
         with suppress(OSError), reserve.open("wb") as file:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, RESERVE)

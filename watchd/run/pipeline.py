@@ -45,7 +45,6 @@ def trigger(project: Project, options: Options, control: Control) -> list[RunRep
 
 def _take_turn(project: Project, options: Options, control: Control) -> list[RunReport]:
     machines_for(project, options)
-    disk.keep_reserve(project)
     while True:
         request, owned = queue.submit(project, Request(new_id(), now(), options, attached=True))
         if owned:

@@ -13,6 +13,7 @@ import msgspec
 
 from watchd.config.project import Project
 from watchd.files import children, lock_holder, locked, try_lock, write_atomically
+from watchd.host.disk import keep_reserve
 from watchd.records.requests import Request
 
 MOST_ATTEMPTS = 3
@@ -81,6 +82,7 @@ def submit(project: Project, request: Request) -> tuple[Request, IO[bytes] | Non
 
     An attached caller also gets the request's lock, unless another already waits for the same run.
     """
+    keep_reserve(project)
     with _guard(project):
         for place in _places(project):
             waiting = place.request
