@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.scripted import CELL, report_of, timed
+from tests.support.scripted import CELL, History, new, report_of, timed
 from watchd.records.alerts import Notice
 from watchd.records.builds import Cell
 from watchd.report import terminal
@@ -40,6 +40,19 @@ def test_unrelated_findings_get_a_command_each_in_the_terminal_and_in_messages()
     ]
     own = [finding["accept"].split()[-1] for finding in told("json", report)["data"]["findings"]]
     assert own == [cell.id[:8] for cell in (SOFTMAX, CELL, WIDE)]
+
+
+def test_slack_says_when_a_command_also_accepts_what_an_earlier_message_told(project):
+    history = History(project, '[[webhook]]\nname = "slack"\nkind = "slack"\nurl = "http://127.0.0.1:9/"')
+    history.run(new(), new(WIDE))
+    history.run(timed("slower", 4.9), timed(cell=WIDE))
+    blocks = history.run(timed("slower", 4.9, "changed"), timed(outputs="changed", cell=WIDE))["slack"]["blocks"]
+    assert [block["text"]["text"] for block in blocks if block["type"] == "section"][-4:] == [
+        "If intended, accept changed and slower norm/fused rows=1",
+        f"Accept: `watchd baseline promote norm --run {history.last.id} --cell {CELL.id[:8]}`",
+        "If intended, accept changed norm/fused rows=20",
+        f"Accept: `watchd baseline promote norm --run {history.last.id} --cell {WIDE.id[:8]}`",
+    ]
 
 
 def test_an_offer_names_all_that_it_accepts_and_a_wrong_cell_gets_none():

@@ -32,7 +32,8 @@ def add_messages(
                 again += [notice] if (unheard_of or one.id in lost) and one.id not in told else []
                 heard[one.id][webhook.label] = address or before or ""
         if wanted := [notice for notice in (*notices, *again) if wants(webhook, notice)]:
-            body = message_for(webhook.kind, ended, wanted, project.settings.site.url or project.site.as_uri())
+            known = [finding for machine in ran for finding in alerts.findings(store, machine)]
+            body = message_for(webhook.kind, ended, wanted, project.settings.site.url or project.site.as_uri(), known)
             delivery = alerts.new_delivery(common_id(ended), webhook.label, project.secrets.redact(body))
             alerts.add_delivery(entry, replace(delivery, findings=tuple(notice.finding for notice in wanted)))
     alerts.add_findings(entry, (replace(f, heard=heard[f.id]) for f in standing if heard.get(f.id, f.heard) != f.heard))

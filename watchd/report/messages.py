@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from watchd.judge.findings.symptoms import worst_first
-from watchd.records.alerts import Notice, Symptom
+from watchd.records.alerts import Finding, Notice, Symptom
 from watchd.records.builds import fields_of
 from watchd.records.results import Run
 from watchd.report.accepting import ACCEPTABLE, accept_command, ack_command, offers
@@ -47,12 +47,17 @@ _AGAIN = {
 }
 
 
-def message_for(kind: str, runs: Sequence[Run], notices: Sequence[Notice], site: str) -> str:
-    """`runs` are those of one request, a machine each. The one with the worst finding leads."""
+def message_for(
+    kind: str, runs: Sequence[Run], notices: Sequence[Notice], site: str, known: Sequence[Finding] = ()
+) -> str:
+    """`runs` are those of one request, a machine each. The one with the worst finding leads.
+
+    `known` are all open findings, since a command accepts those of its cells that this message leaves out, too.
+    """
     ordered = in_order(notices)
     by_id = {run.id: run for run in runs}
     told = {notice.run: by_id[notice.run] for notice in ordered}
-    return (_slack if kind == "slack" else _json)(told, ordered, site)
+    return _slack(told, ordered, site, known) if kind == "slack" else _json(told, ordered, site)
 
 
 def in_order(notices: Sequence[Notice]) -> list[Notice]:
@@ -130,11 +135,14 @@ def _accept_one(run: Run, notice: Notice) -> str | None:
     return accept_command(run, [symptom.cell]) if symptom.kind in ACCEPTABLE else ack_command(notice.finding)
 
 
-def _offers(run: Run, notices: Sequence[Notice]) -> list[tuple[str, str]]:
+def _offers(run: Run, notices: Sequence[Notice], known: Sequence[Finding]) -> list[tuple[str, str]]:
     """What each command accepts, and the command."""
     own = _open(run, notices)
     events = {one.symptom.key: one.event for one in own}
-    grouped = offers(run, [one.symptom for one in own], onset=lambda symptom: events[symptom.key])
+    cells = {one.symptom.cell.id for one in own if one.symptom.kind in ACCEPTABLE}
+    shown = (one.symptom for one in known if one.run == run.id and one.symptom.cell.id in cells)
+    symptoms = [*(one.symptom for one in own), *(symptom for symptom in shown if symptom.key not in events)]
+    grouped = offers(run, symptoms, onset=lambda symptom: events.get(symptom.key))
     found = [(offer.what, offer.command) for offer in grouped]
     found += [("that the vanished cells are gone", retire_command(run))] * any(
         o.symptom.kind == "vanished" for o in own
@@ -198,7 +206,7 @@ def _json(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> str:
     return json_message("watchd.run", lead.finished or lead.started, data)
 
 
-def _slack(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> str:
+def _slack(runs: Mapping[str, Run], notices: Sequence[Notice], site: str, known: Sequence[Finding]) -> str:
     summary, several = _summary(runs, notices), len(runs) > 1
     texts = [plain(_notice_text(runs[notice.run], notice, several)) for notice in notices[:SLACK_LINES]]
     if len(notices) > SLACK_LINES:
@@ -206,7 +214,7 @@ def _slack(runs: Mapping[str, Run], notices: Sequence[Notice], site: str) -> str
     shown = list(runs.values())[:SLACK_MACHINES]
     if reproduce := _commands(shown[0], notices)[0]:
         texts.append(command_text("Reproduce", phrases.printable(reproduce)))
-    offered = [(run, *offer) for run in shown for offer in _offers(run, notices)]
+    offered = [(run, *offer) for run in shown for offer in _offers(run, notices, known)]
     fitting = [one for one in offered if len(one[2]) <= SLACK_COMMAND][:SLACK_OFFERS]
     for run, what, command in fitting:
         texts.append(plain(phrases.printable(f"If intended, accept {what}" + f" on {run.machine.name}" * several)))
