@@ -4,8 +4,8 @@ import re
 import shlex
 from dataclasses import replace
 
-from tests.support.scripted import CELL, report_of, source_at, timed
-from watchd.records.builds import Selection
+from tests.support.scripted import CELL, report_of, source_at, timed, troubled
+from watchd.records.builds import Cell, Selection
 from watchd.records.requests import Options
 from watchd.report import terminal
 from watchd.report.comment import markdown
@@ -46,3 +46,8 @@ def test_it_names_the_commits_the_machine_and_the_command():
 
 def test_the_reason_of_a_failed_comparison_is_text():
     assert "\n`@team <b>broke</b> it`\n" in markdown(report_of(state="failed", reason="@team <b>broke</b> it"))
+
+
+def test_a_study_that_did_not_load_is_not_counted_as_a_cell():
+    assert "All 1 cell<" in markdown(comparison(timed()))
+    assert "All 2 results<" in markdown(comparison(timed(), troubled("failed", Cell("norm"), "SyntaxError")))

@@ -393,6 +393,12 @@ def test_after_a_commit_that_breaks_every_study_the_failure_comes_first_and_resu
         for name in (study_page("norm"), cell_page(WIDE.id)):
             page.goto(f"{site.as_uri()}/{name}")
             assert page.get_attribute(".banner a", "href").endswith(run_page(history.last.id))
+        page.goto(f"{site.as_uri()}/compare.html")
+        page.wait_for_selector("#summary .meta")
+        assert page.inner_text("#summary .meta") == (
+            "2 studies have no cells on a side. 2 cells: 2 without a time on both sides."
+        )
+        assert ["not run" in row for row in texts(page, "#cells tbody tr")] == [False, False, True, True]
     assert [row["old"] for row in sheet((site / "latest.csv").read_bytes()) if row["variant"]] == ["true"] * 3
     history.run(timed(), timed(cell=WIDE), publish=True)
     assert "3 cells: 2 same, 1 old." in (site / "index.html").read_text()

@@ -26,7 +26,7 @@ def markdown(report: RunReport, options: Options | None = None) -> str:
         _findings(report),
         _facts(report, options or Options()),
         _some([f"> - {_code(note)}" for note in _notes(report)], "> - "),
-        [f"<details><summary>All {phrases.count(len(report.results), 'cell')}</summary>"],
+        [f"<details><summary>All {_extent(report)}</summary>"],
         [_row(_HEADER), _row(["---"] * len(_HEADER))],
     ]
     lines = ["\n\n".join("\n".join(part) for part in parts if part)]
@@ -41,6 +41,12 @@ def markdown(report: RunReport, options: Options | None = None) -> str:
             break
         lines.append(text)
     return "\n".join([*lines, "", "</details>", ""])
+
+
+def _extent(report: RunReport) -> str:
+    """A study that did not load has a row, but is no cell."""
+    cells = all(result.cell.variant is not None for result in report.results)
+    return phrases.count(len(report.results), "cell" if cells else "result")
 
 
 def _findings(report: RunReport) -> list[str]:

@@ -41,7 +41,7 @@
   const troubleOf = ({ status, outputs }) => (status !== "ok" ? status : ["wrong", "unstable"].includes(outputs) ? outputs : "");
   const side = (letter) => (row) => {
     const result = row[letter.toLowerCase()];
-    const shown = result ? [timeOf(result), " ", verdict(troubleOf(result)), result.old && [" ", verdict("old")]] : el("small", {}, "not run");
+    const shown = result ? [timeOf(result), " ", verdict(troubleOf(result)), result.old && [" ", verdict("old")]] : row.variant && el("small", {}, "not run");
     return [el("small", { class: "narrow" }, `${letter} `), shown];
   };
   const show = pagedTable($("#cells"), [
@@ -62,10 +62,13 @@
 
   function summary(a, b) {
     const about = (letter, { run, title }) => el("p", {}, el("b", {}, `${letter} `), run ? [runLink(run), ` on ${run.machine} `, sourceOf(run)] : `${title}: each cell's last result`);
-    const counts = BASES.map((basis) => [rows.filter((row) => row.basis === basis).length, basis]);
-    counts.push([rows.filter((row) => !row.basis).length, "without a time on both sides"]);
+    // A row with no variant is a study that did not load, and no cell.
+    const cells = rows.filter((row) => row.variant), whole = rows.length - cells.length;
+    const counts = BASES.map((basis) => [cells.filter((row) => row.basis === basis).length, basis]);
+    counts.push([cells.filter((row) => !row.basis).length, "without a time on both sides"]);
     const said = counts.filter(([many]) => many).map(([many, what]) => `${many.toLocaleString("en")} ${what}`).join(", ");
-    return [about("A", a), about("B", b), el("p", { class: "meta" }, rows.length ? `${count(rows.length, "cell")}: ${said}.` : "Neither has a result.")];
+    const parts = [whole && `${whole === 1 ? "1 study has" : `${whole.toLocaleString("en")} studies have`} no cells on a side.`, cells.length && `${count(cells.length, "cell")}: ${said}.`];
+    return [about("A", a), about("B", b), el("p", { class: "meta" }, parts.filter(Boolean).join(" ") || "Neither has a result.")];
   }
 
   async function compare() {

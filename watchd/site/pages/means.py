@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +20,21 @@ class Mean:
     interpreted: bool
 
 
+# The overview and each study's page ask for the same.
+_KNOWN: WeakKeyDictionary[Site, dict[tuple[str, frozenset[str]], Mean | None]] = WeakKeyDictionary()
+
+
 def geometric_mean(site: Site, machine: str, results: Sequence[Result]) -> Mean | None:
     """Over the cells that are watched now. A cell keeps its nearest time in runs that lack it, the earlier if it has
     one, so that the line moves only when a time does, and not when a cell is added or a profile leaves it out.
     """
+    known, key = _KNOWN.setdefault(site, {}), (machine, frozenset(result.cell.id for result in results))
+    if key not in known:
+        known[key] = _mean(site, machine, results)
+    return known[key]
+
+
+def _mean(site: Site, machine: str, results: Sequence[Result]) -> Mean | None:
     binding = [result for result in results if not result.advisory]
     interpreted = not any(result.latency and not result.interpreted for result in binding) and any(
         result.interpreted for result in binding
