@@ -14,10 +14,10 @@ from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.detection.tools import ASK_PEER, Verdict, ask_watchd, install_peers
-from benchmarks.detection.workloads import neighbour, source
+from benchmarks.detection.workloads import source
 from benchmarks.projects import RELEASE, last_release, trigger, watchd
 
-HARMLESS = {"pytorch": 80, "jax": 30, "mlx": 90, "interpreter": 80, "blas": 20}
+HARMLESS = {"pytorch": 120, "jax": 30, "mlx": 50, "interpreter": 80, "blas": 20}
 TRIES = 20
 
 
@@ -26,7 +26,6 @@ class Kind:
     tool: str
     workload: str
     planted: float
-    busy: bool = False
 
 
 class Book:
@@ -43,11 +42,10 @@ class Book:
     def ask(self, kind: Kind) -> None:
         old, new = source(kind.workload, 0, self.draw), source(kind.workload, kind.planted, self.draw)
         root = self.folder / f"{kind.tool}-{kind.workload}"
-        with neighbour(kind.busy):
-            if kind.tool in ASK_PEER:
-                verdict = ASK_PEER[kind.tool](install_peers(self.folder / "peers"), root, old, new)
-            else:
-                verdict = ask_watchd(root, old, new, last_release(self.folder) if kind.tool == RELEASE else None)
+        if kind.tool in ASK_PEER:
+            verdict = ASK_PEER[kind.tool](install_peers(self.folder / "peers"), root, old, new)
+        else:
+            verdict = ask_watchd(root, old, new, last_release(self.folder) if kind.tool == RELEASE else None)
         self.verdicts.setdefault(kind, []).append(verdict)
         with self.path.open("a") as file:
             file.write(json.dumps([asdict(kind), asdict(verdict)]) + "\n")
@@ -68,8 +66,8 @@ def sooner(book: Book) -> None:
     book.fill(_each((RELEASE, "watchd"), ("pytorch", "jax"), (0.0, 0.05), 3))
 
 
-def peers(book: Book, workloads: Sequence[str] = ("interpreter", "pytorch"), tries: int = TRIES) -> None:
-    book.fill(_each((*ASK_PEER, "watchd"), workloads, (0.0, 0.02), tries))
+def peers(book: Book) -> None:
+    book.fill(_each((*ASK_PEER, "watchd"), ("interpreter", "pytorch"), (0.0, 0.02), TRIES))
 
 
 def two_percent(book: Book) -> None:
@@ -77,11 +75,7 @@ def two_percent(book: Book) -> None:
 
 
 def harmless(book: Book) -> None:
-    """One in ten has a busy neighbour."""
-    shares = {False: 9, True: 1}
-    book.fill(
-        {Kind("watchd", name, 0.0, busy): n * shares[busy] // 10 for name, n in HARMLESS.items() for busy in shares}
-    )
+    book.fill({Kind("watchd", name, 0.0): count for name, count in HARMLESS.items()})
 
 
 def overhead(book: Book) -> None:
@@ -95,16 +89,13 @@ def overhead(book: Book) -> None:
 
 
 def table(book: Book) -> None:
-    print(
-        "| tool | workload | planted | machine | tries | slower | faster | same | inconclusive "
-        "| other | change | seconds |"
-    )
-    for kind in sorted(book.verdicts, key=lambda kind: (kind.tool, kind.planted, kind.workload, kind.busy)):
+    print("| tool | workload | planted | tries | slower | faster | same | inconclusive | other | change | seconds |")
+    for kind in sorted(book.verdicts, key=lambda kind: (kind.tool, kind.planted, kind.workload)):
         verdicts, words = book.verdicts[kind], book.words(kind)
         changes = [verdict.change for verdict in verdicts if verdict.change is not None]
         counts = " | ".join(str(words[word]) for word in ("slower", "faster", "same", "inconclusive", "other alarm"))
         print(
-            f"| {kind.tool} | {kind.workload} | {kind.planted:+.0%} | {'busy' if kind.busy else 'idle'} "
+            f"| {kind.tool} | {kind.workload} | {kind.planted:+.0%} "
             f"| {len(verdicts)} | {counts} | {f'{fmean(changes):+.1%}' if changes else ''} "
             f"| {fmean(verdict.seconds for verdict in verdicts):.1f} |"
         )

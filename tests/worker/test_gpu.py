@@ -203,8 +203,10 @@ def test_compilers_share_the_card(project):
             return out
         """,
     )
-    assert [result["outputs"]["verdict"] for result in project.trigger(expect=0).json["results"]] == ["new"] * 8
-    assert len(list(opened(project).cache.rglob("caches/filled/*"))) == 8
+    results = project.trigger(expect=0).json["results"]
+    assert [result["outputs"]["verdict"] for result in results] == ["new"] * 8
+    assert {(one["name"], one["value"]) for result in results for one in result["figures"]} == {("launches", 1)}
+    assert len(list(opened(project).cache.rglob("caches/triton/*/double.cubin"))) == 4
 
 
 def test_garbage_that_holds_an_older_graph_does_not_spoil_a_capture():
