@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from watchd.worker import adapters
@@ -13,6 +14,7 @@ from watchd.worker.timing.waiting import compute, has_stages, lazy_arrays, settl
 
 Call = Callable[[], Any]
 Holder = Callable[[Call], Any]  # from a bound call to a value that may hold arrays
+_OURS = f"{Path(__file__).parents[2]}/"
 
 
 class Survey:
@@ -62,7 +64,9 @@ def _holders(call: Call) -> list[Holder]:
     holders += [partial(_closed_over, cell) for cell in getattr(function, "__closure__", None) or ()]
     for module in list(sys.modules.values()):
         names = getattr(module, "__dict__", {})
-        if isinstance(file := names.get("__file__"), str) and file.startswith(build_root()):
+        file = str(names.get("__file__"))
+        # A build may hold installed packages, whose globals would take seconds to look through.
+        if file.startswith(build_root()) and "-packages/" not in file and not file.startswith(_OURS):
             holders += [partial(_global, names, name) for name in names if not name.startswith("__")]
     return holders
 
