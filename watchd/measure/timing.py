@@ -70,18 +70,20 @@ class Timing:
 
     def _meet_more_processes(self) -> bool:
         """While rounds are cheap, decided cells get further lean ones, which may meet a slow mode or a stall."""
-        most = MOST_ROUNDS if self.most_rounds is None else self.most_rounds
-        decided = (t for t in self.cells if t.step is None and t.rounds and not t.trouble and len(t.rounds) < most)
-        cells = [t for t in decided if has_met_few_processes(t.series, t.standard)]
-        groups = list(grouped(cells, lambda timed: timed.golden and timed.golden.build.id).values())
         if self.spent + self.changeover > self.budget * RARE_SHARE:
             return False
+        decided = (t for t in self._playable() if t.step is None and t.rounds)
+        cells = [t for t in decided if has_met_few_processes(t.series, t.standard)]
+        groups = list(grouped(cells, lambda timed: timed.golden and timed.golden.build.id).values())
         return bool([group for group in groups if self._round(group, len(cells), len(groups))])
+
+    def _playable(self) -> list[TimedCell]:
+        most = MOST_ROUNDS if self.most_rounds is None else self.most_rounds
+        return [t for t in self.cells if not t.trouble and len(t.rounds) < most]
 
     def _groups(self) -> list[list[TimedCell]]:
         """Cells that share a pair of workers. Suspects go first, each alone as far as the budget allows."""
-        most = MOST_ROUNDS if self.most_rounds is None else self.most_rounds
-        waiting = [t for t in self.cells if t.step is not None and not t.trouble and len(t.rounds) < most]
+        waiting = [t for t in self._playable() if t.step is not None]
         groups: list[list[TimedCell]] = []
         # Suspects of two variants never share, since one could be slowing the other.
         for cells in grouped(waiting, lambda t: (t.golden and t.golden.build.id, t.step and t.cell.variant)).values():
