@@ -68,6 +68,12 @@ class Symptom:
     webhook: str = ""  # the one that hears of no study
     step: str = ""  # tells one step of a cell from another
     unlike_reference: bool = False  # it is wrong against the reference, so only a run with the reference can clear it
+    less_accurate: bool = False  # its other bits are further from the reference than rounding explains
+    explanation: str = ""  # in one line
+
+    @property
+    def severity(self) -> Severity:
+        return "critical" if self.less_accurate else KINDS[self.kind]
 
     @property
     def subject(self) -> str:

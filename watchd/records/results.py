@@ -7,6 +7,7 @@ from typing import Literal
 
 from watchd.records.builds import Artefact, Build, Capture, Cell, Machine, Scalar, Source
 from watchd.records.evidence import GpuReading, Round, Status
+from watchd.records.explanations import Accuracy, Explanation
 
 OutputVerdict = Literal["wrong", "unstable", "changed", "close", "exact", "new", "unchecked"]
 Cause = Literal["code", "dependencies", "environment"]
@@ -114,6 +115,7 @@ class Outputs:
     relative: float | None = None  # the largest
     nonfinite: int = 0  # the candidate's elements that are NaN or infinite
     failure: str | None = None  # of `wrong`: the reason, without which call it struck
+    accuracy: Accuracy | None = None  # where its bits are not the golden's, and the study has a reference
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ class Result:
     untimed: bool = False  # the study times it, but this run did not
     unverified: bool = False  # the reference that it is held to did not run
     degenerate: bool = False  # all NaN, or zeros that its reference is not: only a person may make it a golden
+    explanation: Explanation | None = None
 
 
 @dataclass(frozen=True)
