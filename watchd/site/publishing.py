@@ -27,7 +27,7 @@ from watchd.store.series import imported_series
 from watchd.store.steps import known_steps
 from watchd.text.phrases import printable
 
-RUNS_AT_ONCE = 25
+RUNS_AT_ONCE = 50
 Opener = Callable[[], AbstractContextManager[Store]]
 _MAKERS = (
     shared_files,

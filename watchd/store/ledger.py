@@ -6,6 +6,7 @@ from dataclasses import replace
 from msgspec.json import decode
 
 from watchd.records.alerts import Notice
+from watchd.records.builds import grouped
 from watchd.records.results import StudyReport
 from watchd.records.site import Ledger, RunDetails
 from watchd.store.database import AMONG, NUMBERED, Store
@@ -27,11 +28,11 @@ def load_ledger(store: Store, words: Sequence[str]) -> Ledger:
     goldens = [golden for machine in machines for golden in golden_history(store, machine)]
 
     def code(column: str) -> str:
-        cases = " ".join(f"WHEN '{word}' THEN {place}" for place, word in enumerate(words))
-        return f"(CASE coalesce({column}, '') {cases} ELSE {len(words) - 1} END)::UTINYINT"
+        listed = ", ".join(f"'{word}'" for word in words)
+        return f"coalesce(enum_code(try_cast({column} AS ENUM ({listed}))), {len(words) - 1})::UTINYINT"
 
     numbers = ", ".join(f"coalesce({name}, 'nan') AS {name}" for name in _NUMBERS)
-    status = code("CASE WHEN vanished THEN 'vanished' ELSE status END")
+    status = f"if(vanished, {words.index('vanished')}::UTINYINT, {code('status')})"
     query = (
         "SELECT * EXCLUDE (figures), least(status, latency, outputs, figures) AS word FROM ("
         " SELECT r.place::INT AS run, c.place::INT AS cell, study, coalesce(g.place, -1)::INT AS golden, position,"
@@ -73,18 +74,21 @@ def _trials(store: Store, span: tuple[str, str], keys: Sequence[str]) -> list[tu
     def side(name: str) -> str:
         return f"list_transform({name}[1:len({name}):stride], lambda t: round(t / unit)::BIGINT)"
 
-    return store.rows(
-        "SELECT run, cell, to_json(list({"
+    rows = store.rows(
+        "SELECT run, cell, to_json({"
         f" unit: unit, candidate: {side('candidate')}, golden: {side('golden')}, trials: len(candidate),"
         " confirming: len(confirms) > 0, discarded: discarded"
-        "} ORDER BY round)) FROM ("
+        "}) FROM ("
         " SELECT *, 10 ** floor(log10(greatest(list_min(candidate), 1e-9)) - 3) AS unit,"
         f" greatest(1, ceil(len(candidate) / {MOST_PAIRS}))::INT AS stride"
         f" FROM rounds WHERE run BETWEEN ? AND ? AND run || cell IN ({AMONG})"
-        ") GROUP BY run, cell",
+        ") ORDER BY run, cell, round",
         *span,
         keys,
     )
+    # Joined here: an ordered aggregate of lists takes DuckDB twice as long as all the rest.
+    by_cell = grouped(rows, lambda row: row[:2])
+    return [(run, cell, f"[{','.join(row[2] for row in own)}]") for (run, cell), own in by_cell.items()]
 
 
 def latest_studies(store: Store) -> dict[tuple[str, str], StudyReport]:

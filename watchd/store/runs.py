@@ -201,9 +201,19 @@ def load_report(store: Store, run: Run) -> RunReport:
 
 
 def results_of(store: Store, cells: Mapping[str, Collection[str]]) -> list[tuple[str, Result]]:
-    """Takes cells' ids by run. Asked run by run, DuckDB skips the records of all the others."""
-    query = f"SELECT record FROM results WHERE run = ? AND cell IN ({AMONG}) ORDER BY position"
-    return [(run, one) for run, own in cells.items() for one in store.records(Result, query, run, [*own])]
+    """Takes cells' ids by run. Asked by `rowid`, DuckDB unpacks no records but these."""
+    if not cells:
+        return []
+    rows = store.rows(
+        "SELECT run, position, record FROM results WHERE rowid IN ("
+        f"SELECT rowid FROM results WHERE run BETWEEN ? AND ? AND run || cell IN ({AMONG}))",
+        min(cells),
+        max(cells),
+        [run + cell for run, own in cells.items() for cell in own],
+    )
+    places = {run: place for place, run in enumerate(cells)}
+    rows.sort(key=lambda row: (places[row[0]], row[1]))
+    return [(run, decode(text, type=Result)) for run, _, text in rows]
 
 
 def latest_results(store: Store, machine: str) -> list[tuple[str, Result]]:

@@ -1,7 +1,7 @@
 """Slices of the ledger, and their compact form in a page."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ MORE_WORDS = ("better", "unjudged", "moved", "accepted", "old", "finished", "sto
 ALL_WORDS = tuple(dict.fromkeys((*WORDS, *KINDS, *MORE_WORDS)))
 _AT_ONCE = 1 << 14
 _POWERS = 10.0 ** np.arange(20)
+_HALVES = (np.arange(100) % 10 == 5) | (np.arange(100) == 50)  # by a fraction's last two digits
+_LETTERS = bytes((code + ord("A")) % 256 for code in range(256))
 _GLYPHS = {
     **dict.fromkeys(("wrong", "failed", "timeout", "broken"), "✕"),
     **dict.fromkeys(("slower", "worse"), "▲"),
@@ -38,6 +40,7 @@ _GLYPHS = {
 }
 
 
+@cache
 def tone(word: str) -> str:
     if word in (*FAILING, *TROUBLES) or KINDS.get(word, "warning") != "warning":
         return "bad"
@@ -79,8 +82,8 @@ def trends(ledger: Ledger, by_run: dict[str, Rows]) -> dict[tuple[str, str], Row
 
 def tally(columns: Columns, rows: Rows) -> str:
     advisory = columns["advisory"][rows]
-    counts = Counter(columns["word"][rows[~advisory]].tolist())
-    parts = [f"{counts[code]:,} {WORDS[code]}" for code in sorted(counts)]
+    counts = np.bincount(columns["word"][rows[~advisory]]).tolist()
+    parts = [f"{count:,} {word}" for count, word in zip(counts, WORDS, strict=False) if count]
     return ", ".join(parts + [f"{advisory.sum():,} advisory"] * bool(advisory.any())) or "no cells"
 
 
@@ -91,18 +94,19 @@ def worst(columns: Columns, rows: Rows) -> str:
 
 def shortened(values: NDArray[np.float64], *, fraction: bool = False) -> NDArray[np.float64]:
     """In few digits, but so that a script rounds each as Python rounds the whole number."""
-    sizes = np.fmax(np.abs(values), 1e-15)
-    scale = 1e4 if fraction else _POWERS[np.clip(4 - np.floor(np.log10(sizes)), 2, 19).astype(np.intp)]
+    scale: Any = 1e4
+    if not fraction:
+        scale = _POWERS[np.clip(4 - np.floor(np.log10(np.fmax(np.abs(values), 1e-15))), 2, 19).astype(np.intp)]
     short = np.rint(values * scale)
     found = short / scale
     # What lands halfway between two shown values, or on 100%, would be rounded twice: it keeps more digits.
-    digits = np.fmin(np.rint(sizes * scale), 1e15).astype(np.int64)
-    halfway = digits % 100 == 50
-    if fraction:
-        halfway |= (digits % 10 == 5) | (digits == 10_000)
-    if halfway.any():
-        finer = np.rint(values * scale * 100)
-        found = np.where(halfway, np.where(finer == 100 * short, values, finer / (scale * 100)), found)
+    digits = np.fmin(np.abs(short), 1e15).astype(np.int64)
+    last = digits - digits // 100 * 100  # NumPy divides several times faster than it takes a remainder
+    halfway = (_HALVES[last] | (digits == 10_000)) if fraction else last == 50
+    if len((at := np.nonzero(halfway))[0]):
+        whole, scale = values[at], scale if fraction else scale[at]
+        finer = np.rint(whole * scale * 100)
+        found[at] = np.where(finer == 100 * short[at], whole, finer / (scale * 100))
     return np.asarray(found)
 
 
@@ -115,7 +119,7 @@ def shorten_all(columns: Columns) -> None:
 
 
 def letters(codes: NDArray[Any]) -> str:
-    return (codes.astype(np.uint8) + ord("A")).tobytes().decode()
+    return codes.astype(np.uint8, copy=False).tobytes().translate(_LETTERS).decode()
 
 
 def packed(columns: Columns, rows: Rows, names: Sequence[str]) -> dict[str, Any]:

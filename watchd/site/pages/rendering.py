@@ -1,25 +1,22 @@
-"""Templates, and what every page shares. Users' text is escaped here, once."""
+"""What every page shares."""
 
 import hashlib
 import math
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-from jinja2 import Environment, FileSystemLoader, MemcachedBytecodeCache, StrictUndefined
 from markupsafe import Markup
 
 from watchd.config.project import shipped
-from watchd.files import children, write_atomically
+from watchd.files import children
 from watchd.judge.findings.culprits import culprit_of
 from watchd.judge.findings.following import silencing
 from watchd.judge.findings.symptoms import TROUBLES, worst_first
@@ -36,6 +33,7 @@ from watchd.report.terminal import value
 from watchd.site.pages import columns
 from watchd.site.pages.fates import Fate, fates_of
 from watchd.site.pages.onsets import Onset, onsets
+from watchd.site.pages.templating import Templates
 from watchd.text import phrases
 
 T = TypeVar("T")
@@ -43,19 +41,6 @@ File = tuple[str, bytes]
 SPARK_POINTS = 40
 QUIET_CHANGE = 0.1  # a sparkline's height stands for at least this
 FEWEST_POINTS = 2 * SHORTEST  # in which a step can be found
-
-
-@dataclass(frozen=True)
-class _Compiled:
-    """Compiled templates, with zlib's checksum. Jinja takes any error here for a miss, and compiles again."""
-
-    folder: Path
-
-    def get(self, key: str) -> bytes:
-        return zlib.decompress((self.folder / key).read_bytes())
-
-    def set(self, key: str, value: bytes) -> None:
-        write_atomically(self.folder / key, zlib.compress(value))
 
 
 class Site:
@@ -69,7 +54,10 @@ class Site:
         self.paged = {run.id for run in self.ledger.runs if not run.pruned}
         self.by_run = columns.rows_by_run(self.ledger)
         self.trends = columns.trends(self.ledger, self.by_run)
-        self.charted = {r.cell.id for own in snapshot.latest.values() for _, r in own if r.cell.variant is not None}
+        # In the order of the ledger's rows, so that one cell's page finds its numbers in the cache lines of the last.
+        self.charted = dict.fromkeys(
+            result.cell.id for own in snapshot.latest.values() for _, result in own if result.cell.variant is not None
+        )
         self.studies = {study for _, study in snapshot.studies}
         self.findings = sorted((one for one in snapshot.findings if not one.closed), key=_failures_first)
         self.silences = {f.id: silencing(f, snapshot.silences, snapshot.time) for f in self.findings}
@@ -100,7 +88,7 @@ class Site:
         self._open = grouped(self.findings, lambda one: (one.machine, one.symptom.cell.study, one.symptom.cell.variant))
         self._offers: dict[Hashable, dict[str, list[Offer]]] = {}
         self.templates = _templates()
-        self.templates.bytecode_cache = MemcachedBytecodeCache(_Compiled(compiled), prefix="")  # type: ignore[arg-type]
+        self.templates.keep_compiled_in(compiled)
 
     def _current(self, machine: str) -> list[tuple[str, Result]]:
         """Without the cells that were retired, or that their study no longer has."""
@@ -283,25 +271,14 @@ def _verdict(word: str | None) -> Markup:
     return html.format(columns.tone(word), columns.glyph(word), word) if word else Markup()
 
 
+@lru_cache(maxsize=1024)
 def _when(time: datetime) -> Markup:
     return Markup(f'<time datetime="{time.isoformat(timespec="seconds")}">{phrases.moment(time)}</time>')
 
 
-def _printable(shown: Any) -> Any:
-    return phrases.printable(shown) if type(shown) is str else "" if shown is None else shown
-
-
 @cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=FileSystemLoader(shipped("templates") / "site"),
-        autoescape=True,
-        finalize=_printable,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
+def _templates() -> Templates:
+    templates = Templates(shipped("templates") / "site")
     templates.globals.update(
         phrases=phrases,
         headline=headline,
