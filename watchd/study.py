@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
+from watchd.study_adopted import Adopted, Patterns, adopted
 from watchd.study_commands import Arguments, Command, Field, Outputs
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Variant:
     needs: str | Sequence[str] = ()
     threshold: float | Function | None = None
     thresholds: Mapping[str, float] | None = None
+    bound: Any = None  # the worker's class for calling it, if that is not the usual one
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ class Study:
         self.metrics: dict[str, Metric] = {}
         self.artefacts: dict[str, Function] = {}
         self.summaries: list[Function] = []
+        self.adopted: list[Adopted] = []
+        self.cells: list[tuple[dict[str, Any], str]] = []  # of adopted benchmarks, once a worker has found them
 
     def setup(self, call: F) -> F:
         """Declares the untimed function that makes a case's inputs. A tuple becomes the variants' arguments."""
@@ -165,6 +169,29 @@ class Study:
         for name, field in command.metrics.items():
             _refuse_metric(name, field.better, field.kind, self.metrics)
         self._add(Variant(command, reference, **{"name": "", **options}))  # type: ignore[arg-type]
+
+    def script(
+        self,
+        path: str,
+        args: Sequence[Any] | str = (),
+        *,
+        timers: Patterns = (),
+        cwd: str = ".",
+        only: Patterns = (),
+        skip: Patterns = (),
+    ) -> None:
+        """Runs a benchmark script as it is. Each call that it hands to a timer is a cell."""
+        self.adopted.append(adopted(self.adopted, "script", path, args, cwd, only, skip, timers=timers))
+
+    def pytest(
+        self, path: str, args: Sequence[Any] | str = (), *, cwd: str = ".", only: Patterns = (), skip: Patterns = ()
+    ) -> None:
+        """Makes a cell of each test in a file or folder that uses pytest-benchmark's fixture."""
+        self.adopted.append(adopted(self.adopted, "pytest", path, args, cwd, only, skip))
+
+    def asv(self, path: str, *, setup: str = "each", only: Patterns = (), skip: Patterns = ()) -> None:
+        """Makes a cell of each benchmark in asv's `benchmark_dir`, for each combination of its parameters."""
+        self.adopted.append(adopted(self.adopted, "asv", path, (), ".", only, skip, setup=setup))
 
     def metric(
         self,

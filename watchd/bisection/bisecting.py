@@ -136,7 +136,8 @@ class _Session:
     def _open(self, good: str, bad: str) -> None:
         asked, options = self.asked, self.request.options
         question = (good, bad, asked.kinds, [cell.id for cell in asked.cells], asdict(options.selection))
-        name = digest_of(self.context.machine.name, options.profile, options.threshold, *question)[:16]
+        lent = filter(None, [options.studies_from])
+        name = digest_of(self.context.machine.name, options.profile, options.threshold, *question, *lent)[:16]
         with open_store(self.project) as store:
             self.earlier = bisection_with_id(store, name)
         self.record = Bisection(name, asked.study, options.profile, good, bad, now(), machine=asked.machine)
@@ -156,7 +157,7 @@ class _Session:
         disk.require_room(self.project)
         bisector = None
         try:
-            self.commits = Commits(context, asked.good or "", asked.bad)
+            self.commits = Commits(context, asked.good or "", asked.bad, self.request.options.studies_from)
             refuse_absent(self.project, self.commits.newest, [asked.study])
             history = self.commits.history()
             self._open(self.commits.good, self.commits.bad)

@@ -131,7 +131,8 @@ def _run(context: RunContext, built: Built, command: str) -> None:
         cause = next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "it printed nothing")
         ending = f"ran past build.timeout ({timeout:g} s)" if status is None else how_it_ended(status)
         message = f"the build of {label} failed: `{command}` {ending}: {cause}"
-        raise Failure(project.secrets.redact(f"{message} (log: {log.path.relative_to(project.root)})"))
+        kept = "" if project.state_at else f" (log: {log.path.relative_to(project.root)})"
+        raise Failure(project.secrets.redact(message + kept))
 
 
 def fresh_copy(context: RunContext, built: Built) -> Built:

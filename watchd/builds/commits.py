@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from watchd.builds import git
-from watchd.builds.sources import freeze, freeze_commit
+from watchd.builds.sources import freeze, freeze_commit, lender_of_studies, with_studies
 from watchd.errors import BadInput, Failure
 from watchd.host.context import RunContext
 from watchd.judge.bisection.history import History
@@ -19,13 +19,15 @@ LONGEST = 200
 class Commits:
     """Freezes each commit once, when it is first needed."""
 
-    def __init__(self, context: RunContext, good: str, bad: str | None) -> None:
+    def __init__(self, context: RunContext, good: str, bad: str | None, studies_from: str | None = None) -> None:
         """With no `bad`, it is the watched commit."""
         project = self.project = context.project
         url = project.settings.source.repo
         if not url and not git.is_checkout(project.root):
             raise BadInput(f"{project.root} is not in a git repository, so it has no commits to bisect")
         ends = [freeze(context, ref or project.settings.source.ref or "HEAD")[0] for ref in (good, bad)]
+        self.lender = lender_of_studies(context, studies_from)
+        ends = [with_studies(project, source, self.lender) for source in ends]
         self.context, self.repo = context, git.fetch(context, url) if url else project.root
         self.good, self.bad = (source.commit or "" for source in ends)
         self.oldest, self.newest = ends
@@ -47,7 +49,8 @@ class Commits:
         """The commit's source, or the reason why it cannot be frozen."""
         if commit not in self.sources:
             try:
-                self.sources[commit] = git.mending(self.context, partial(self._freeze, commit))
+                source = git.mending(self.context, partial(self._freeze, commit))
+                self.sources[commit] = with_studies(self.project, source, self.lender)
             except (BadInput, Failure) as error:
                 self.sources[commit] = self.project.secrets.redact(str(error))
         return self.sources[commit]

@@ -11,10 +11,11 @@ from urllib.parse import unquote
 from watchd.builds import git
 from watchd.builds.checkout import check_out
 from watchd.builds.contents import link_target, patterns, source_of, walk, wanted_in
-from watchd.builds.frozen import files_of, scratch_tree
+from watchd.builds.frozen import files_of, listing, scratch_tree
 from watchd.builds.studies import studies_among
 from watchd.builds.untracked import strays_among
 from watchd.config.decoding import decode_text
+from watchd.config.project import Project
 from watchd.errors import BadInput, Failure
 from watchd.files import remove
 from watchd.host.context import RunContext
@@ -145,3 +146,17 @@ def freeze_commit(context: RunContext, repo: Path, commit: str) -> Source:
             _export_linked(context, commit, tree)
         source = source_of(context, tree, dict.fromkeys(walk(tree, wanted_in(project, tree)), tree), tracked=None)
     return replace(source, commit=commit, subject=git.subject(repo, commit))
+
+
+def lender_of_studies(context: RunContext, ref: str | None) -> Source | None:
+    """The source that `--studies-from` names."""
+    return None if ref is None else freeze_folder(context) if ref == "." else freeze(context, ref)[0]
+
+
+def with_studies(project: Project, source: Source, lender: Source | None) -> Source:
+    """With all of the lender's studies/ in place of its own."""
+    if lender is None:
+        return source
+    files = [file for file in files_of(project.blobs, source) if file.path.partition("/")[0] != "studies"]
+    files += [file for file in files_of(project.blobs, lender) if file.path.partition("/")[0] == "studies"]
+    return replace(source, digest=listing(project, sorted(files, key=lambda file: file.path)))

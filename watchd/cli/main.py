@@ -20,6 +20,7 @@ from watchd.cli.commands.import_export import export, import_
 from watchd.cli.commands.init_list import init, list_studies
 from watchd.cli.commands.logs_cancel import cancel, logs
 from watchd.cli.commands.publish_serve import publish, serve
+from watchd.cli.commands.run import run
 from watchd.cli.commands.trigger_compare import compare, trigger
 from watchd.cli.options import option
 from watchd.cli.printing import tell
@@ -30,6 +31,7 @@ from watchd.text.redaction import redacted
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init)
 app.command("list")(list_studies)
+app.command()(run)
 for command in (trigger, compare, daemon, status, logs, cancel, calibrate, doctor, backup, restore, prune):
     app.command()(command)
 for other in (demo, publish, serve, changes, bisect):

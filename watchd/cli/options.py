@@ -47,6 +47,12 @@ def _fraction(number: float | None) -> float | None:
     return number
 
 
+def _named(ref: str | None) -> str | None:
+    if ref is not None and not ref.strip():
+        raise typer.BadParameter("can't be empty")
+    return ref
+
+
 def _reason(text: str) -> str:
     """What stands in for a reason in an example tells the next reader nothing."""
     return "" if text.strip(" <>[]{}.…?").lower() in _PLACEHOLDERS else redacted(text)
@@ -56,7 +62,7 @@ ProjectOption = Annotated[Path | None, option("--project DIR", "The project; by 
 Json = Annotated[bool, option("--json", "Print one JSON document.")]
 Studies = Annotated[list[str] | None, argument("[STUDY]...", "Names, or patterns with *. By default, all.")]
 Cases = Annotated[list[str] | None, option("--case KEY=VALUE", "Only these cases; may be repeated.")]
-Variants = Annotated[list[str] | None, option("--variant NAME", "Only these variants; may be repeated.")]
+Variants = Annotated[list[str] | None, option("--variant NAME", "A name, or a pattern with *; may be repeated.")]
 ProfileOption = Annotated[Profile, option("--profile", "Which grid of cases.")]
 Budget = Annotated[
     float | None,
@@ -67,6 +73,10 @@ Threshold = Annotated[
     option(
         "--threshold FRACTION", "The smallest change that counts, over any study's or setting's.", callback=_fraction
     ),
+]
+StudiesFrom = Annotated[
+    str | None,
+    option("--studies-from REF", "Every commit runs this one's studies; with `.`, the folder's.", callback=_named),
 ]
 OneMachine = Annotated[str | None, option("--machine NAME", "Where; by default the local machine, or the only one.")]
 AnyMachine = Annotated[str | None, option("--machine NAME", "Only this machine.")]

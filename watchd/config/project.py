@@ -23,6 +23,7 @@ class Project:
     settings: Settings
     settings_text: bytes = b""
     cache_at: Path | None = None  # in place of the user's cache folder
+    state_at: Path | None = None  # in place of .watchd/, for work that is to leave nothing behind
 
     @property
     def home(self) -> MachineConfig:
@@ -54,7 +55,7 @@ class Project:
 
     @property
     def state(self) -> Path:
-        return self.root / ".watchd"
+        return self.state_at or self.root / ".watchd"
 
     @property
     def database(self) -> Path:
@@ -94,7 +95,8 @@ class Project:
     @cached_property
     def home_name(self) -> str:
         """Stored on first use, so that a new host name changes nothing."""
-        recover(self.root)
+        if not self.state_at:
+            recover(self.root)
         path = self.state / "machine"
         if not path.exists():
             write_atomically(path, (os.environ.get("WATCHD_MACHINE", "").strip() or "local") + "\n")

@@ -23,7 +23,8 @@ def resolved(selection: Selection, cells: Sequence[Cell]) -> Selection:
 def refuse_unknown(selection: Selection, cells: Sequence[Cell]) -> None:
     _refuse("study", selection.studies if cells else (), [cell.study for cell in cells])
     cells = [cell for cell in cells if not selection.studies or cell.study in selection.studies]
-    _refuse("variant", selection.variants, [cell.variant for cell in cells if cell.variant])
+    variants = [cell.variant for cell in cells if cell.variant]
+    _refuse("variant", expanded(selection.variants, set(variants)), variants)
     cases = [cell.case or {} for cell in cells]
     _refuse("case key", list(selection.cases), [key for case in cases for key in case])
     for key, texts in selection.cases.items():
@@ -43,6 +44,8 @@ def _refuse(what: str, asked: Sequence[str], known: Sequence[str]) -> None:
 
 def cells_of(study: str, description: Description, profiles: Sequence[str]) -> list[Cell]:
     """Case by case, the reference first."""
+    if description.cells:
+        return [Cell(study, case, variant) for case, variant in description.cells]
     variants = sorted(description.variants, key=lambda variant: not variant.reference)
     return [
         Cell(study, case, v.name) for profile in profiles for case in description.profiles[profile] for v in variants

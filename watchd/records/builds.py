@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -72,9 +74,14 @@ class Selection:
     def allows(self, cell: Cell) -> bool:
         return (
             (not self.studies or cell.study in self.studies)
-            and (not self.variants or cell.variant in self.variants)
+            and (not self.variants or any(fits(text, cell.variant or "") for text in self.variants))
             and self.allows_case(cell.case or {})
         )
+
+
+def fits(pattern: str, name: str) -> bool:
+    """* is any text, and every other character stands for itself."""
+    return pattern == name or ("*" in pattern and fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", pattern)))
 
 
 def _means(text: str, value: Scalar) -> bool:
@@ -197,6 +204,7 @@ class Capture:
     output: Output | None
     given: tuple[Input, ...] = field(default=(), compare=False)  # only to name what differs in `inputs`
     reader: int = field(default=0, compare=False)  # a later one sees parts of values that an earlier one did not
+    known_as: str = field(default="", compare=False)  # an adopted benchmark's name in its own tool's history
 
 
 @dataclass(frozen=True)

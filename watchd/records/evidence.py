@@ -43,6 +43,7 @@ class Description:
     budgets: dict[str, float] = field(default_factory=dict)  # seconds of rounds, by profile
     compilers: int = 1
     on_demand: bool = False
+    cells: tuple[tuple[Case, str], ...] = ()  # of adopted benchmarks, which fill no grid; in the order of their calls
 
     @property
     def reference(self) -> str | None:
@@ -72,6 +73,7 @@ class Rules:
     thresholds: dict[str, float] = field(default_factory=dict)
     metrics: dict[str, FigureSpec] = field(default_factory=dict)
     work: dict[str, float] = field(default_factory=dict)
+    adopted: bool = False  # it is live only while its benchmark is paused, so it plays alone and in its turn
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ class Check:
     notes: tuple[str, ...] = ()
     overwritten: tuple[str, ...] = ()  # the inputs that it mutated
     holds_path: bool = False  # its build's own path is among its inputs or outputs
+    unwatched: str | None = None  # why an adopted benchmark's output is not watched in full
     side_effect: str | None = None  # what it did to a shared value or a global setting; `mutated` is then set too
     opened: bool = False  # a framework took some of its inputs apart
     marks: dict[str, Array] = field(default_factory=dict)  # by which a device knows its output's large arrays again

@@ -16,6 +16,7 @@ class Options:
     ref: str | None = None
     machines: tuple[str, ...] = ()  # none stands for all
     outputs_only: bool = False
+    studies_from: str | None = None  # the ref whose studies every commit runs
 
 
 @dataclass(frozen=True)

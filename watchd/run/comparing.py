@@ -1,13 +1,18 @@
 """Work on builds that stores nothing: `list`, `compare` and `calibrate`."""
 
+import os
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from watchd.builds.sources import freeze, freeze_edits
+from watchd.builds.sources import freeze, freeze_edits, lender_of_studies, with_studies
 from watchd.builds.studies import studies_of
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure, Stopped
-from watchd.host.context import RunContext, borrowed_context
-from watchd.host.control import Control, now
+from watchd.files import try_lock
+from watchd.host.context import RunContext, borrowed_context, open_context
+from watchd.host.control import Control, new_id, now
 from watchd.judge.selection import NO_CELL
 from watchd.measure import choosing
 from watchd.records.builds import Machine, Source
@@ -23,12 +28,22 @@ from watchd.upkeep.caches import tidy_caches
 def list_studies(
     project: Project, machine: str | None, control: Control, studies: tuple[str, ...]
 ) -> dict[str, Description | Trouble]:
-    with borrowed_context(project, project.machine(machine), control, "`watchd list`") as context:
+    """It times nothing, so it waits for no one. While the project's caches are in use, it makes its own."""
+    with ExitStack() as stack:
+        stack.enter_context(control.catching_signals())
+        if lock := try_lock(project.state / "measure.lock", f"`watchd list` of {project.root} (pid {os.getpid()})"):
+            stack.enter_context(lock)
+        else:
+            scratch = stack.enter_context(TemporaryDirectory(prefix="watchd-"))
+            project = replace(project, cache_at=Path(scratch).resolve())
+        locks = [lock] if lock else []
+        context = stack.enter_context(open_context(project, project.machine(machine), control, new_id(), locks))
         source, _ = freeze(context)
         chosen = _studies(context, source, studies)
         (found,) = answers_to(context, Describe(source, chosen))
         assert isinstance(found, Described)
-        tidy_caches(project)
+        if lock:
+            tidy_caches(project)
         return {study: (found.studies | found.troubles)[study] for study in chosen}
 
 
@@ -49,6 +64,8 @@ def compare(
     with borrowed_context(project, project.machine(machine), control, "`watchd compare`") as context:
         rival, _ = freeze(context, first)
         candidate = freeze(context, second)[0] if second else freeze_edits(context)
+        lender = lender_of_studies(context, options.studies_from)
+        rival, candidate = (with_studies(project, source, lender) for source in (rival, candidate))
         only_strays = candidate.strays and not candidate.dirty and candidate.commit == rival.commit
         if candidate.digest == rival.digest or only_strays:
             but = ", and untracked files that no code names" if candidate.digest != rival.digest else ""
@@ -73,6 +90,13 @@ def _pair(context: RunContext, options: Options, origin: str, candidate: Source,
     if entry := context.machine.entry:  # or the rival's studies for other machines would count as dropped
         others = {study for study in studies_of(project.blobs, rival) if not entry.takes([study])}
         workload = replace(workload, unnamed=workload.unnamed | others.difference(studies))
+    report = measured(context, workload, origin)
+    tidy_caches(project)
+    return report
+
+
+def measured(context: RunContext, workload: Workload, origin: str) -> RunReport:
+    options = workload.options
     machine, remote = Machine(context.machine.name, {}, {}), not context.machine.measures_here
     run = Run(context.logs.name, now(), machine, options.profile, origin, "finished", remote=remote)
     reports: list[StudyReport] = []
@@ -89,5 +113,4 @@ def _pair(context: RunContext, options: Options, origin: str, candidate: Source,
         run = replace(run, state="failed", reason=str(error))
     if not reports and run.state == "finished" and (options.selection.cases or options.selection.variants):
         raise BadInput(NO_CELL)
-    tidy_caches(project)
-    return RunReport(replace(run, finished=now()), tuple(reports), rival=rival)
+    return RunReport(replace(run, finished=now()), tuple(reports), rival=workload.rival)

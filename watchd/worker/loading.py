@@ -16,16 +16,14 @@ from typing import Any, Literal
 from watchd.study import FIGURES, Metric, Skip, Study, Variant
 from watchd.study_commands import Command, Field
 from watchd.worker.calls import for_case
+from watchd.worker.channel import SkipOnDemand
 from watchd.worker.faults import EXTRAS, Refusal, build_root, not_installed
 from watchd.worker.records import FigureSpec, Rules
 from watchd.worker.values.build_paths import unplaced
 
 
-class SkipOnDemand(Skip):
-    """A study that cannot run here, and that a run wants only if it names it."""
-
-
-def load_study(path: Path) -> Study:
+def load_study(path: Path, describe: bool = True) -> Study:
+    """Only with `describe` are adopted benchmarks run to find their cells."""
     # Last, so that helpers import but a study named like a package hides nothing.
     sys.path.append(str(path.parent))
     spec = importlib.util.spec_from_file_location(f"_study_{path.stem}", path)
@@ -37,11 +35,23 @@ def load_study(path: Path) -> Study:
         raise Refusal(
             f"studies/{path.name} must make one Study, and makes {len(studies)}; a helper's name starts with _"
         )
-    if not studies[0].variants:
+    if studies[0].adopted:
+        _refuse_mixing(studies[0], path)
+    elif not studies[0].variants:
         raise Refusal(f"studies/{path.name} has no variant; declare one with @study.variant")
     if reason := unmet(studies[0].needs):
         raise (SkipOnDemand if studies[0].on_demand else Skip)(reason)
+    if studies[0].adopted and describe:
+        importlib.import_module("watchd.worker.adopted.kinds").describe(studies[0])  # few studies need it
     return studies[0]
+
+
+def _refuse_mixing(study: Study, path: Path) -> None:
+    if study.variants or study.make_inputs or any(cases != [{}] for cases in study.profiles.values()):
+        raise Refusal(
+            f"studies/{path.name} takes its cells from {study.adopted[0].path}, so it has no grid, set-up or "
+            "variant of its own; move those to another study"
+        )
 
 
 def study_digest() -> str:
@@ -161,6 +171,7 @@ def rules_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> Rules:
         threshold=_threshold(threshold),
         thresholds=_amounts("thresholds", _thresholds(study, variant)),
         work=_amounts("work", work),
+        adopted=bool(study.adopted),
         metrics={
             name: FigureSpec(unit=str(one.unit), better=one.better, kind=one.kind, threshold=_threshold(one.threshold))
             for name, one in metrics.items()

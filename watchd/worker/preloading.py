@@ -21,12 +21,15 @@ from watchd.worker.records import Import, Imported, Preloaded
 # Slow to import, and known to hold nothing that two forks must not share.
 FRAMEWORKS = frozenset({
     "diffusers", "einops", "equinox", "flax", "jax", "jaxlib", "ml_dtypes", "mlx", "networkx", "numpy", "optax",
-    "pandas", "scipy", "sklearn", "sympy", "timm", "torch", "torchaudio", "torchvision", "transformers", "triton",
+    "pandas", "pytest", "scipy", "sklearn", "sympy", "timm", "torch", "torchaudio", "torchvision", "transformers",
+    "triton",
 })  # fmt: skip
 # They hash the whole compiler, once in each process.
 _COMPILER_KEYS = {"triton.runtime.cache": "triton_key", "torch._inductor.codecache": "torch_key"}
 # With this, asking PyTorch whether there is a GPU does not start CUDA.
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+# What watchd itself has replaced for an adopted benchmark, by module. That is no patch of the build's.
+OWN_PATCHES: patches.Namespaces = {}
 
 
 class FrameworkWanted(BaseException):
@@ -47,8 +50,8 @@ class ImportWatch:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
         self.asked.add(top := name.partition(".")[0])
-        # `importlib.util.find_spec` asks too, and imports nothing.
-        if top not in FRAMEWORKS or sys._getframe(2).f_code.co_name != "_find_and_load_unlocked":
+        # `importlib.util.find_spec` asks too, and imports nothing. Another finder may pass the question on.
+        if top not in FRAMEWORKS or all(sys._getframe(up).f_code.co_name != "_find_and_load_unlocked" for up in (2, 3)):
             return
         self.imports.append(Import(module=name, changes=_sorted(changes_since(self.variables))))
         self.folders.update(entry for entry in sys.path if entry not in self.path and not entry.endswith("/studies"))
@@ -64,10 +67,11 @@ class ImportWatch:
         names = {entry.name.partition(".")[0] for folder in folders for entry in Path(folder).glob("*")}
         added = (name for name in sys.modules.keys() - self.modules if "." not in name)
         stand_ins = (name for name in added if not getattr(sys.modules[name], "__dict__", {}).get("__spec__"))
+        before = self.before | {name: self.before.get(name, {}) | own for name, own in OWN_PATCHES.items()}
         return Imported(
             imports=tuple(imports),
             offered=tuple(names.union(stand_ins)),
-            patched=patches.patched(FRAMEWORKS, self.before),
+            patched=patches.patched(FRAMEWORKS, before),
             changes=_sorted(changes_since(self.variables)),
         )
 

@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from watchd.cli.options import Budget, Cases, Json, Profile, ProjectOption, Threshold, Variants, selection, verdicts
+from watchd.cli.options import (
+    Budget,
+    Cases,
+    Json,
+    Profile,
+    ProjectOption,
+    StudiesFrom,
+    Threshold,
+    Variants,
+    selection,
+    verdicts,
+)
 from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
 from watchd.errors import BadInput
@@ -39,6 +50,7 @@ def bisect(
     machine: Annotated[
         str | None, typer.Option(metavar="NAME", help="Where; by default the finding's, the local one or the only one.")
     ] = None,
+    studies_from: StudiesFrom = None,
     restart: Annotated[bool, typer.Option("--restart", help="Forget what an interrupted try measured.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
@@ -52,7 +64,7 @@ def bisect(
     opened, chosen = open_project(project), selection([study], cases, variants)
     asked = verdicts(fail_on, BISECTED, "verdict to bisect") or BISECTED
     wanted = BisectRequest(chosen.studies[0], good, bad, tuple(k for k in BISECTED if k in asked), machine=machine)
-    options = Options(chosen, (profile or Profile.quick).value, budget, threshold)
+    options = Options(chosen, (profile or Profile.quick).value, budget, threshold, studies_from=studies_from)
     wanted, options = requests.completed(opened, wanted, options, profile)
     with progress() as control, control.catching_signals():
         found = bisecting.bisect(opened, control, options, wanted, restart=restart)

@@ -11,6 +11,7 @@ from watchd.admin import scaffold
 from watchd.cli.options import Json, OneMachine, Profile, ProfileOption, ProjectOption, Studies, option, selection
 from watchd.cli.printing import answer, progress
 from watchd.config.project import open_project
+from watchd.errors import BadInput
 from watchd.records.builds import spell_case
 from watchd.records.evidence import Trouble
 from watchd.report import terminal
@@ -18,17 +19,34 @@ from watchd.text.phrases import count
 
 
 def init(
-    example: Annotated[str, option("--example NAME", "A shipped study or example project to copy.")] = scaffold.STARTER,
+    example: Annotated[str | None, option("--example NAME", "A shipped study or example project to copy.")] = None,
+    adopt: Annotated[bool, option("--adopt", "Write a study for each benchmark that is already here.")] = False,
     project: Annotated[Path | None, option("--project DIR", "Where; by default here.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Start a project with a small study, or a copy of a shipped one."""
+    """Start a project with a small study, a copy of a shipped one, or the benchmarks that are here."""
     root = project or Path()
+    where = f" --project {shlex.quote(str(project))}" if project else ""
+    if adopt and example is not None:
+        raise BadInput("--adopt and --example both say what to start with; choose one")
+    if adopt:
+        _adopt(root, where, as_json)
+        return
+    example = scaffold.STARTER if example is None else example
     written = scaffold.init(root, example)
     lines = [f"wrote {path}" for path in written] or ["This project has that study already."]
     named = f" {example}" if scaffold.must_be_named(example) else ""
-    where = f" --project {shlex.quote(str(project))}" if project else ""
     answer(as_json, {"written": written}, [*lines, f"Next: watchd trigger{named}{where}"])
+
+
+def _adopt(root: Path, where: str, as_json: bool) -> None:
+    from watchd.admin import adopting
+
+    done = adopting.adopt(root)
+    origins = {f"{one.study}.py": f" for {one.path}" for one in done.adopted}
+    lines = [f"wrote {path}{origins.get(path.name, '')}" for path in done.written]
+    lines += [f"left out {one.path}: {one.reason}" for one in done.left_out]
+    answer(as_json, done, [*map(terminal.line, [*lines, *done.notes, f"Next: watchd trigger{where}"])])
 
 
 def list_studies(
@@ -53,6 +71,11 @@ def list_studies(
             continue
         cases = study.profiles[profile]
         listed.append(entry | {"status": "ok", "reason": None, "cases": cases, "variants": study.variants})
+        if study.cells:  # which fill no grid
+            listed[-1] |= {"cells": [{"variant": variant, "case": case} for case, variant in study.cells]}
+            lines.append(Text.assemble(title, count(len(study.cells), "cell")))
+            lines += [terminal.line(f"  {variant} {spell_case(case)}".rstrip()) for case, variant in study.cells]
+            continue
         lines.append(Text.assemble(title, f"{count(len(cases), 'case')} in profile {profile}"))
         for variant in study.variants:
             marks = ["reference"] * variant.reference + ["advisory"] * variant.advisory

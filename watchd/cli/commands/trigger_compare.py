@@ -15,6 +15,7 @@ from watchd.cli.options import (
     ProfileOption,
     ProjectOption,
     Studies,
+    StudiesFrom,
     Threshold,
     Variants,
     argument,
@@ -61,7 +62,7 @@ def trigger(
     as_json: Json = False,
 ) -> None:
     """Run the studies against their goldens, then store, publish and alert."""
-    opened, failing = open_project(project), _failing(fail_on)
+    opened, failing = open_project(project), failing_verdicts(fail_on)
     chosen, names = selection(studies, cases, variants), tuple(sorted(set(machines or ())))
     options = Options(chosen, profile.value, budget, threshold, ref, names, outputs_only)
     if detach:
@@ -72,13 +73,13 @@ def trigger(
 
     with progress() as control, control.catching_signals():
         reports = pipeline.trigger(opened, options, control)
-    _print(reports, as_json, verbose, [f"site: {opened.site / 'index.html'}"])
+    print_reports(reports, as_json, verbose, [f"site: {opened.site / 'index.html'}"])
     if passed := [cell for report in reports for cell in importing.passed_over(report, opened.root / "baselines")]:
         tell(
             f"Warning: {count(len(passed), 'cell')} got a first golden from this run, unchecked against the exported "
             "goldens in baselines/. To judge against those: watchd baseline import"
         )
-    _conclude(reports, failing, junit)
+    conclude(reports, failing, junit)
 
 
 def _detach(project: Project, options: Options, as_json: bool) -> None:
@@ -112,6 +113,7 @@ def compare(
     cases: Cases = None,
     variants: Variants = None,
     machine: OneMachine = None,
+    studies_from: StudiesFrom = None,
     outputs_only: OutputsOnly = False,
     fail_on: FailOn = None,
     markdown: Annotated[bool, option("--markdown", "Print a pull-request comment.")] = False,
@@ -125,28 +127,29 @@ def compare(
 
     if markdown and as_json:
         raise BadInput("--markdown and --json both print to standard output; choose one")
-    opened, failing = open_project(project), _failing(fail_on)
-    options = Options(selection(studies, cases, variants), profile.value, budget, threshold, outputs_only=outputs_only)
+    opened, failing = open_project(project), failing_verdicts(fail_on)
+    chosen = selection(studies, cases, variants)
+    options = Options(chosen, profile.value, budget, threshold, outputs_only=outputs_only, studies_from=studies_from)
     with progress() as control:
         report = comparing.compare(opened, machine, control, options, first, second)
     if markdown:
         print(comment.markdown(report, options), end="")
     else:
-        _print([report], as_json, verbose, [])
-    _conclude([report], failing, junit)
+        print_reports([report], as_json, verbose, [])
+    conclude([report], failing, junit)
 
 
-def _failing(asked: list[str] | None) -> tuple[str, ...]:
+def failing_verdicts(asked: list[str] | None) -> tuple[str, ...]:
     words = verdicts(asked, (*CAN_FAIL, "none"), "verdict")
     return words if "none" in words else (*FAILING, *words)
 
 
-def _print(reports: Sequence[RunReport], as_json: bool, verbose: bool, footer: list[str]) -> None:
+def print_reports(reports: Sequence[RunReport], as_json: bool, verbose: bool, footer: list[str]) -> None:
     lines = [] if as_json else terminal.request_report(reports, verbose=verbose)
     answer(as_json, documents.request_json(reports), [*lines, *footer])
 
 
-def _conclude(reports: Sequence[RunReport], failing: tuple[str, ...], junit: Path | None) -> None:
+def conclude(reports: Sequence[RunReport], failing: tuple[str, ...], junit: Path | None) -> None:
     if junit:
         write_atomically(junit, documents.junit(reports, failing))
     raise typer.Exit(exit_status(as_one(reports), failing))
