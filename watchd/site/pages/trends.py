@@ -1,5 +1,6 @@
 """The pages of cells and of imported series: values over time, with every machine overlaid."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -18,6 +19,8 @@ from watchd.site.pages.rendering import File, Site, script, sparkline, version
 from watchd.site.pages.run_list import MOST_CHANGES
 from watchd.text import phrases
 
+MOST_IMPORTED = 6  # lines on a cell's chart
+_LABEL = re.compile(r" \[[^\[\]]*\]$")
 _COLUMNS = ("run", "seconds", "golden_seconds", "change", "low", "high", "word", "status", "latency", "outputs")
 _FIGURE_WORDS = np.array([columns.ALL_WORDS.index(word) for word in FIGURE_VERDICTS])
 _MOVES = {"new": "first golden", "promote": "promoted", "ratchet": "ratcheted", "import": "imported"}
@@ -31,6 +34,8 @@ def cell_files(site: Site) -> Iterator[File]:
     tracks = {name: grouped(own, lambda track: track.cell.id) for name, own in site.snapshot.figures.items()}
     main = grouped((run for run in site.ledger.runs if not run.side), lambda run: run.machine.name)
     places = {name: np.array([site.places[run.id] for run in own]) for name, own in main.items()}
+    # asv's importer adds the environment and the benchmark's version to a name.
+    imported = grouped((one for one in site.snapshot.series if one.unit == "s"), lambda one: _LABEL.sub("", one.name))
     for key in site.charted:
         own, page = latest[key], page_paths.cell_page(key)
         cell = own[0][1].cell
@@ -38,7 +43,14 @@ def cell_files(site: Site) -> Iterator[File]:
         for line in lines:
             machine = line["machine"]
             line["figures"] = [_figure(site, machine, track, places[machine]) for track in tracks[machine][key]]
-        data = {"name": phrases.printable(cell.label), "cell": key, "unit": "s", "lines": lines}
+        data: dict[str, Any] = {"name": phrases.printable(cell.label), "cell": key, "unit": "s", "lines": lines}
+        captures = [
+            *(result.capture for _, result in own),
+            *(one.capture for one in moves[own[0][0].machine.name, key]),
+        ]
+        if known_as := next((capture.known_as for capture in captures if capture and capture.known_as), None):
+            newest = sorted(imported[known_as], key=lambda series: series.times[-1])[-MOST_IMPORTED:]
+            data["imported"] = [_points(site, one) | {"machine": _origin(one)} for one in newest]
         yield site.render(page, "cell.html", cell=cell, latest=own, findings=findings[key], data=data)
 
 
@@ -94,16 +106,7 @@ def series_files(site: Site) -> Iterator[File]:
     listed = []
     for (name, unit), group in grouped(site.snapshot.series, lambda one: (one.name, one.unit)).items():
         steps = {series.id: site.snapshot.steps.get((series.machine, series.id), ()) for series in group}
-        lines = [
-            {
-                "machine": series.machine or "",
-                "marks": [_step(step, unit) for step in steps[series.id]],
-                "time": [time.timestamp() for time in series.times],
-                "value": series.values,
-                "commit": series.commits,
-            }
-            for series in group
-        ]
+        lines = [_points(site, series) for series in group]
         trend = {"name": phrases.printable(name), "unit": unit, "better": group[0].better, "lines": lines}
         data = script("TREND", trend)
         shared = f"data/series/{version(data)}.js"
@@ -116,6 +119,23 @@ def series_files(site: Site) -> Iterator[File]:
     if listed:
         yield site.render("imported.html", "imported.html", listed=listed)
         yield from table_files("imported.csv", "series", [_last_point(series) for series in site.snapshot.series])
+
+
+def _points(site: Site, series: Series) -> dict[str, Any]:
+    return {
+        "machine": series.machine or "",
+        "marks": [_step(step, series.unit) for step in site.snapshot.steps.get((series.machine, series.id), ())],
+        "time": [time.timestamp() for time in series.times],
+        "value": series.values,
+        "commit": series.commits,
+    }
+
+
+def _origin(series: Series) -> str:
+    label = _LABEL.search(series.name)
+    return phrases.printable(
+        "imported" + f" from {series.machine}" * bool(series.machine) + (label[0] if label else "")
+    )
 
 
 def _last_point(series: Series) -> dict[str, Any]:

@@ -89,7 +89,6 @@ def _prepare(folder: Path, helpers: tuple[str, ...]) -> None:
     sys.path.insert(0, str(folder))
     next(finder for finder in sys.meta_path if isinstance(finder, BuildFirst)).paths.insert(0, str(folder))
     os.environ["MPLBACKEND"] = "agg"  # `show` would wait for a window to be closed
-    os.environ.setdefault("TRITON_CACHE_AUTOTUNING", "1")  # or each round would tune again, and choose anew
     timers.take_over()
     reports.take_over()
     for module, _, name in (helper.replace(":", ".").rpartition(".") for helper in helpers):
