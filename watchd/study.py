@@ -97,7 +97,11 @@ class Study:
         budget: float | Mapping[str, float] | None = None,
         compilers: int = 1,
         on_demand: bool = False,
+        threads: int | Function | None = None,
+        devices: int | None = None,
     ) -> None:
+        if devices is not None and (type(devices) is not int or devices < 0):
+            raise ValueError(f"devices is a whole number of GPUs, for the whole study, not {devices!r}")
         if type(compilers) is not int or compilers < 1:
             raise ValueError(f"compilers is a whole number of workers, at least 1, not {compilers!r}")
         if not isinstance(on_demand, bool):  # a function of the case would count as true, and end all watching
@@ -110,6 +114,7 @@ class Study:
         self.threshold, self.thresholds = threshold, dict(thresholds or {})
         self.compile_cache, self.apart = compile_cache, apart
         self.compilers, self.on_demand = compilers, on_demand
+        self.threads, self.devices = threads, devices
         self.budgets = {} if budget is None else _budgets(budget, self.profiles)
         self.make_inputs: Function | None = None
         self.variants: dict[str, Variant] = {}

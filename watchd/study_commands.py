@@ -5,6 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
+# What libraries size their thread pools by. Sums give other bits on other counts.
+THREAD_VARIABLES = (
+    *(f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "RAYON")),
+    *("VECLIB_MAXIMUM_THREADS", "NPROC"),
+)
 # The numbers that a file may hold, with the bytes of each.
 WIDTHS = {
     "bool": 1,

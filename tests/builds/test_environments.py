@@ -209,7 +209,7 @@ def test_an_existing_interpreter_needs_no_watchd_and_is_shared(project, tmp_path
     shutil.unpack_archive(add_wheel(tmp_path, "dep", "2.0", "VALUE = 20"), packages, "zip")
     report = project.watchd("trigger", "--budget", 0.1, expect=1).out
     assert "no longer gives its own bits; since it was recorded: dep 1.0 → 2.0; cause: environment" in report
-    assert "pairing cannot see an upgrade's effect on speed (since the golden: dep 1.0 → 2.0)" in report
+    assert "an upgrade's effect on speed shows only if it is gross (since the golden: dep 1.0 → 2.0)" in report
 
 
 def test_a_lock_keeps_no_folder_of_the_source_and_no_index_of_the_machine(tmp_path):

@@ -262,3 +262,96 @@ def test_work_that_no_framework_knows_of_is_waited_for(project):
     )
     outcome = project.trigger("--budget", 1, expect=0)
     assert outcome.cell("queued")["latency"]["seconds"] > outcome.cell("waited")["latency"]["seconds"] / 2
+
+
+def figures_of(cell):
+    return {figure["name"]: figure["value"] for figure in cell["figures"]}
+
+
+def test_the_kernel_clock_leaves_out_gaps_and_flushes_and_the_host_time_is_a_figure(project):
+    project.write(
+        "studies/gaps.py",
+        """
+        import time, torch
+        from watchd import Study
+
+        study = Study({"cold": [False, True]}, needs="cuda", clock="kernel", cold=lambda cold: cold, devices=1)
+
+        @study.setup
+        def inputs():
+            return torch.ones(8, device="cuda")
+
+        @study.variant
+        def gap(x):
+            y = x + 1
+            time.sleep(0.003)
+            return y + 1
+
+        @study.variant
+        def staged(x):
+            yield "short", x + 1
+            torch.cuda._sleep(4_000_000)
+            yield "long", x + 2
+
+        @study.variant
+        def idle(x):
+            return x
+        """,
+    )
+    run = project.trigger("--budget", 0.1, expect=3)
+    for cold in (False, True):
+        gap, staged = run.cell("gap", cold=cold), figures_of(run.cell("staged", cold=cold))
+        assert 0 < 100 * gap["latency"]["seconds"] < figures_of(gap)["host_time"]
+        assert staged["stage:long"] > 100 * staged["stage:short"] > 0
+        assert (gap["threads"], gap["devices"]) == (1, 1)
+        assert "got no times from CUPTI" in run.cell("idle", cold=cold)["reason"]
+
+
+@pytest.mark.parametrize("allocator", ["backend:native", "backend:cudaMallocAsync"])
+def test_a_leak_and_the_peak_are_seen_on_the_device(project, allocator):
+    project.write(
+        "studies/keeps.py",
+        """
+        import torch
+        from watchd import Study
+
+        study, KEPT = Study(needs="cuda"), []
+
+        @study.variant
+        def keeps():
+            KEPT.append(torch.zeros(1 << 12, device="cuda"))
+            return torch.ones(1 << 24, device="cuda").sum()
+        """,
+    )
+    run = project.trigger("--budget", 0.1, expect=0, env={"PYTORCH_CUDA_ALLOC_CONF": allocator})
+    figures = figures_of(run.cell("keeps"))
+    assert figures["device_leak"] == pytest.approx(1 << 14, rel=0.05)
+    assert figures["peak_memory"] == pytest.approx(1 << 26, rel=0.05)
+
+
+def test_jax_gets_its_device_memory_and_a_cold_cache(project):
+    project.write(
+        "studies/reads.py",
+        """
+        import jax, jax.numpy as jnp
+        from watchd import Study
+        from watchd.worker.adapters import for_jax
+
+        study = Study({"cold": [False, True, "rotate"]}, needs="cuda", cold=lambda cold: cold)
+
+        @study.setup
+        def inputs():
+            jnp.ones(1 << 26).block_until_ready()  # an earlier and higher peak
+            return jnp.ones(1 << 22)
+
+        study.variant(jax.jit(lambda x: x * 2), name="double")
+
+        @study.metric(better=None)
+        def flushed():
+            return for_jax._ballast.cache_info().hits
+        """,
+    )
+    run = project.trigger("--budget", 0.1, expect=0)
+    for cold in (False, True, "rotate"):
+        assert figures_of(run.cell("double", cold=cold))["peak_memory"] == pytest.approx(1 << 24, rel=0.1)
+    assert figures_of(run.cell("double", cold=True))["flushed"] > 0

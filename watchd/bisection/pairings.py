@@ -25,7 +25,9 @@ def pair(
 ) -> Pairing:
     """With no `cells`, the options choose them, and a typo there is raised. So is any trouble of the machine's own."""
     options = replace(options, selection=_selecting(cells)) if cells else options
-    workload = Workload(options, options.selection.studies, candidate, rival=rival, rounds=rounds)
+    workload = Workload(
+        replace(options, explain="no"), options.selection.studies, candidate, rival=rival, rounds=rounds
+    )
     try:
         reports = [answer.report for answer in answers_to(context, Measure(workload)) if isinstance(answer, Measured)]
     except (BadInput, Unbuilt) as error:

@@ -87,7 +87,7 @@ class MeasureSettings:
     timeout: Positive = 600
     threads: Count = 1
     fork: bool = True
-    ratchet: bool = False
+    ratchet: bool = True
     memory_mb: Positive | None = None
     gpu_memory_mb: Positive | None = None
     gpu_wait: Annotated[float, Meta(ge=0, le=1e9)] = 600

@@ -1,6 +1,7 @@
 """The goldens that a run earns by itself: first ones, and those that the ratchet moves."""
 
 import secrets
+from dataclasses import replace
 from typing import Literal
 
 from watchd.host.control import now
@@ -23,7 +24,11 @@ def earned_goldens(store: Store, run: Run, report: StudyReport, goldens: dict[st
         if current is None and result.golden is None:
             earned.append(golden_from(run, result, "watchd", "first run", "new", run.id))
         elif project.settings.measure.ratchet and current and current.id == result.golden and earns_promotion(result):
-            earned.append(golden_from(run, result, "watchd", "faster, with the same bits", "ratchet", run.id))
+            # Its stored output stays, or a nondeterministic cell could drift by its tolerance at each speed-up.
+            exact = result.capture.output == current.capture.output or result.deterministic
+            capture = result.capture if exact else replace(result.capture, output=current.capture.output)
+            reason = "faster, with the same bits" if exact and capture.output else "faster"
+            earned.append(golden_from(run, replace(result, capture=capture), "watchd", reason, "ratchet", run.id))
     return earned
 
 

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from watchd.config.project import Project
 from watchd.host.context import RunContext
-from watchd.host.gpu import Gpu
+from watchd.host.gpu import Gpu, rocm_choice
 from watchd.host.interpreters import OWN_VARIABLES
 from watchd.host.plain_paths import plainly
 from watchd.records.builds import Machine, Source
+from watchd.study_commands import THREAD_VARIABLES
 from watchd.text.redaction import redacted
 
 _COMPILERS = {"CC": "cc", "CXX": "c++", "CUDACXX": "nvcc", "RUSTC": "rustc"}
 _COMPILER_FLAGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "NVCCFLAGS", "RUSTFLAGS", "TORCH_CUDA_ARCH_LIST")
-_THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "RAYON")
 _CACHES = {
     "WATCHD_CACHE": "study",
     "TRITON_CACHE_DIR": "triton",
@@ -30,6 +30,9 @@ _CACHES = {
     "CUDA_CACHE_PATH": "cuda",
     "CUPY_CACHE_DIR": "cupy",
     "NUMBA_CACHE_DIR": "numba",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "VLLM_CACHE_ROOT": "vllm",
+    "MLX_PTX_CACHE_DIR": "mlx",
 }
 CACHE_VARIABLES = (*_CACHES, "JAX_COMPILATION_CACHE_DIR")
 
@@ -96,7 +99,9 @@ def build_variables(context: RunContext, source: Source, python: Path, caches: P
     if "JAX_COMPILATION_CACHE_DIR" in variables:
         variables["JAX_COMPILATION_CACHE_DIR"] = str(caches / "jax")
     if gpu:
-        variables["CUDA_VISIBLE_DEVICES"] = gpu.visible
+        variables |= {"CUDA_VISIBLE_DEVICES": gpu.visible, "WATCHD_GPUS": " ".join((gpu.visible, *gpu.others))}
+    else:
+        variables |= {"WATCHD_GPUS": "", **rocm_choice(context.machine.device, variables)}
     (caches / _CACHES["WATCHD_CACHE"]).mkdir(parents=True, exist_ok=True)
     return variables
 
@@ -105,9 +110,7 @@ def worker_variables(
     project: Project, of_build: Mapping[str, str], hash_seed: int, own: Mapping[str, str]
 ) -> dict[str, str]:
     measure, variables = project.settings.measure, dict(of_build)
-    # Sums give other bits on other thread counts.
-    variables |= {f"{library}_NUM_THREADS": str(measure.threads) for library in _THREADS}
-    variables |= {"VECLIB_MAXIMUM_THREADS": str(measure.threads), "NPROC": str(measure.threads)}
+    variables |= dict.fromkeys((*THREAD_VARIABLES, "WATCHD_THREADS"), str(measure.threads))
     variables |= {"PYTHONHASHSEED": str(hash_seed), "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
     # JAX would take most of the card at once, and starve the other side.
     variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -21,12 +21,18 @@ BUSY_PERCENT = 10
 class Gpu:
     handle: Any
     visible: str  # for CUDA_VISIBLE_DEVICES
+    others: tuple[str, ...] = ()  # those that a study of several devices gets next
 
     def _ask(self, query: str, *arguments: Any) -> Any:
         try:
             return getattr(pynvml, f"nvmlDevice{query}")(self.handle, *arguments)
-        except pynvml.NVMLError:  # not every card or container answers every query
+        except pynvml.NVMLError:  # not every card, driver or container answers every query
             return None
+
+    def _ask_either(self, new: str, old: str, *arguments: Any) -> Any:
+        """Old drivers lack the one query, and new ones are to drop the other."""
+        answers = (self._ask(query, *arguments) for query in (new, old) if hasattr(pynvml, f"nvmlDevice{query}"))
+        return next((answer for answer in answers if answer is not None), None)
 
     @property
     def name(self) -> str:
@@ -50,16 +56,19 @@ class Gpu:
 
     def busy(self) -> bool:
         rates = self._ask("GetUtilizationRates")
-        return rates is not None and rates.gpu >= BUSY_PERCENT
+        return bool(rates.gpu >= BUSY_PERCENT) if rates else self.processes() > 0  # MIG tells no rates
+
+    def throttled(self) -> str | None:
+        reasons = self._ask_either("GetCurrentClocksEventReasons", "GetCurrentClocksThrottleReasons") or 0
+        return next((name for bit, name in THROTTLES.items() if reasons & bit), None)
 
     def reading(self, ours: int) -> GpuReading:
         """`ours` is the number of our own workers: process ids differ inside a container, so we count."""
-        reasons = self._ask("GetCurrentClocksThrottleReasons") or 0
         return GpuReading(
             self._ask("GetClockInfo", pynvml.NVML_CLOCK_SM),
             self._ask("GetClockInfo", pynvml.NVML_CLOCK_MEM),
-            self._ask("GetTemperature", pynvml.NVML_TEMPERATURE_GPU),
-            next((name for bit, name in THROTTLES.items() if reasons & bit), None),
+            self._ask_either("GetTemperatureV", "GetTemperature", pynvml.NVML_TEMPERATURE_GPU),
+            self.throttled(),
             max(0, self.processes() - ours),
         )
 
@@ -68,21 +77,44 @@ def find_gpu(device: int) -> Gpu | None:
     """The chosen card, counted among those that CUDA_VISIBLE_DEVICES leaves."""
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        if names := _visible(pynvml.nvmlDeviceGetCount()):
-            if device >= len(names):
-                shown = f"this machine shows {len(names)} GPU(s), from 0"
+        if cards := _visible():
+            if device >= len(cards):
+                shown = f"this machine shows {len(cards)} GPU(s), from 0"
                 raise BadInput(f"watchd.toml: measure.device is {device}, but {shown}")
-            name, by_index = names[device], pynvml.nvmlDeviceGetHandleByIndex
-            handle = by_index(int(name)) if name.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(name)
             # By UUID, since CUDA and NVML may number the cards differently.
-            return Gpu(handle, str(pynvml.nvmlDeviceGetUUID(handle)))
+            own, *others = (str(pynvml.nvmlDeviceGetUUID(card)) for card in (*cards[device:], *cards[:device]))
+            return Gpu(cards[device], own, tuple(others))
     return None
 
 
-def _visible(count: int) -> list[str]:
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [str(index) for index in range(count)] if listed is None else [name.strip() for name in listed.split(",")]
-    return [name for name in names if name.startswith(("GPU-", "MIG-")) or (name.isdigit() and int(name) < count)]
+def _visible() -> list[Any]:
+    """As CUDA reads the list: a UUID may be shortened, and the first entry that names no card ends it."""
+    every = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return every
+    cards = []
+    for name in map(str.strip, listed.split(",")):
+        if name.startswith("MIG-"):
+            named = [pynvml.nvmlDeviceGetHandleByUUID(name)]
+        elif name.startswith("GPU-"):
+            named = [card for card in every if str(pynvml.nvmlDeviceGetUUID(card)).startswith(name)]
+        else:
+            named = every[int(name) : int(name) + 1] if name.isdigit() else []
+        if len(named) != 1:
+            break
+        cards += named
+    return cards
+
+
+def rocm_choice(device: int, variables: Mapping[str, str]) -> dict[str, str]:
+    """The variable that leaves a worker one AMD card. NVML does not see those."""
+    if not device:
+        return {}
+    if not (listed := variables.get("HIP_VISIBLE_DEVICES")):
+        return {"HIP_VISIBLE_DEVICES": str(device)}
+    if device >= len(cards := listed.split(",")):
+        raise BadInput(f"watchd.toml: measure.device is {device}, but HIP_VISIBLE_DEVICES names {len(cards)} GPU(s)")
+    return {"HIP_VISIBLE_DEVICES": cards[device]}
 
 
 def wait_until_idle(gpu: Gpu, seconds: float, show: Callable[[str], None], tick: Callable[[], None]) -> bool:

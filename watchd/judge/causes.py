@@ -13,7 +13,7 @@ MOST_LISTED = 6
 _FOREMOST = ("python", "torch", "triton", "jax", "jaxlib", "mlx", "numpy", "transformers")
 _OTHER: dict[Factor, Factor] = {"code": "dependencies", "dependencies": "code"}
 _ALONE = {"code": "the new code with the golden's packages", "dependencies": "the golden's code with the new packages"}
-_SHARED = "both sides share one interpreter, so pairing cannot see an upgrade's effect on speed"
+_SHARED = "both sides share one interpreter, so an upgrade's effect on speed shows only if it is gross"
 
 
 def changes_between(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 from watchd.judge.causes import drift_since, listed, package_changes
 from watchd.judge.latency import verdicts as latency
+from watchd.judge.latency.caveats import cache_hits
 from watchd.judge.latency.series import series_of
 from watchd.judge.latency.speedups import with_speedup
 from watchd.judge.latency.standards import Standard
+from watchd.judge.latency.stretches import judge_leaks
 from watchd.judge.outputs import verdicts as outputs
 from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.differences import Read
@@ -100,6 +102,8 @@ def judge_cell(seen: Evidence, standard: Standard | None, build: Build, machine:
         artefacts=check.artefacts,
         capture=capture,
         unverified=unverified,
+        threads=check.threads,
+        devices=check.devices,
     )
     if seen.trouble:
         return replace(result, status=seen.trouble.status, reason=seen.trouble.reason)
@@ -138,6 +142,8 @@ def _against_golden(
 
 def _with_figures(result: Result, seen: Evidence, check: Check, standard: Standard) -> Result:
     counts = latency.judge_counts(check.figures, seen.rerun.figures if isinstance(seen.rerun, Check) else {}, standard)
+    theirs = seen.rerun.stretch if isinstance(seen.rerun, Check) else None
+    counts += judge_leaks(check.stretch, theirs, standard)
     if not seen.rounds:
         return replace(result, figures=tuple(counts))
     series = series_of(seen.rounds)
@@ -145,6 +151,7 @@ def _with_figures(result: Result, seen: Evidence, check: Check, standard: Standa
     figures = latency.judge_figures(series, standard)
     if seen.rerun is check and seen.rounds[0].golden is None:
         timing, figures = latency.of_the_golden_itself(timing, figures)
+    timing = replace(timing, cache_hits=cache_hits(series))
     result = replace(result, reference=with_speedup(result.reference, seen.rounds, standard.threshold, standard.family))
     rates = {kind: amount / timing.seconds for kind, amount in check.rules.work.items() if timing.seconds}
     return replace(result, latency=timing, figures=(*figures, *counts), rates=rates)

@@ -1,10 +1,11 @@
 """The untimed pass over a study's cells in one build. A failing cell stops no other."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from watchd.builds.building import Built
+from watchd.judge.latency.stretches import FULL_READINGS
 from watchd.measure.pool import WorkerPool
 from watchd.measure.precompile import precompile
 from watchd.measure.replies import forget_secret_outputs, keep_artefacts, names_a_secret
@@ -12,6 +13,10 @@ from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, Trouble
 from watchd.records.worker_protocol import WorkerCalls
+
+# For one cell's stretch and for a study's, and then for those whose memory is still growing.
+STRETCH_SECONDS, STRETCHES_SECONDS = 1.0, 4.0
+FURTHER_SECONDS, FURTHER_IN_ALL = 15.0, 60.0
 
 
 def check_cells(
@@ -24,18 +29,22 @@ def check_cells(
     cold: bool = False,
     artefacts: bool = True,
     former: str | None = None,
+    stretched: Collection[str] = (),
 ) -> dict[str, Check | Trouble]:
     """Checks by cell id. With `cold` it is the quick repeat, in a process with empty compile caches.
 
     With `former`, a build's id, paths in inputs and outputs are spelled as they were when builds lay in .watchd/.
+    The cells in `stretched` get a long stretch of calls too.
     """
     found: dict[str, Check | Trouble] = {}
     left, project = deque(cells), pool.context.project
     spelling = (f"{project.state}/cache/builds/{former}", f"{project.state}/cache/environments") if former else None
     deep = not cold and not former
     counted: dict[str, float | None] = {}  # launches, which a worker that compiles counts beside the others
+    seconds, further = min(STRETCH_SECONDS, STRETCHES_SECONDS / (len(stretched) or 1)), FURTHER_IN_ALL
 
     def take_cells(worker: Worker | None = None) -> None:
+        nonlocal further
         case, placed, unplaceable = None, False, None
         while left:
             cell = left.popleft()
@@ -59,9 +68,17 @@ def check_cells(
                     placed = True
                 attach = artefacts and not cold and pool.descriptions[built.build.id].artefacts
                 count = deep and cell.id not in counted
+                stretch = (seconds, max(0.0, min(FURTHER_SECONDS, further))) if cell.id in stretched else None
                 check = worker.ask(
-                    WorkerCalls.check, variant=variant, deep=deep, count=count, attach=attach, former=spelling
+                    WorkerCalls.check,
+                    variant=variant,
+                    deep=deep,
+                    count=count,
+                    attach=attach,
+                    former=spelling,
+                    stretch=stretch,
                 )
+                further -= check.stretch[-1].seconds if len(check.stretch) >= FULL_READINGS else 0.0
                 if launches := counted.get(cell.id):
                     check = replace(check, figures=check.figures | {"launches": launches})
                 forget_secret_outputs(project, built.build.source, check.samples)

@@ -8,6 +8,7 @@ from watchd.builds.building import Built
 from watchd.builds.tuning import inherit_choices
 from watchd.errors import Failure
 from watchd.judge.cells import Evidence
+from watchd.judge.latency.stretches import accumulates
 from watchd.judge.selection import all_cells, cells_of
 from watchd.measure.checks import check_cells, located
 from watchd.measure.pool import WorkerPool
@@ -20,7 +21,7 @@ from watchd.records.results import Result
 Builder = Callable[[Source], Built]
 
 
-def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], *, artefacts: bool) -> dict[str, Evidence]:
+def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], workload: Workload) -> dict[str, Evidence]:
     """By cell id. A case's reference is checked for the others' sake, also where it was not asked for."""
     description = pool.descriptions[worker.built.build.id]
     declared, reference = {variant.name: variant for variant in description.variants}, description.reference
@@ -28,7 +29,11 @@ def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], *, 
     cells = list({cell.id: cell for cell in wanted}.values())
     skips = {cell.id: Trouble("skipped", skip) for cell in cells if (skip := declared[cell.variant or ""].skip)}
     runnable = [cell for cell in cells if cell.id not in skips]
-    checks = skips | check_cells(pool, worker.built, runnable, "checking", worker=worker, artefacts=artefacts)
+    proven = {golden.cell.id for golden in workload.goldens if golden.build.id == worker.built.build.id}
+    stretched, artefacts = {cell.id for cell in asked} - proven - skips.keys(), workload.rival is None
+    checks = skips | check_cells(
+        pool, worker.built, runnable, "checking", worker=worker, artefacts=artefacts, stretched=stretched
+    )
     evidence = {}
     for cell in cells:
         theirs = checks[replace(cell, variant=reference).id] if reference not in (None, cell.variant) else None
@@ -63,7 +68,7 @@ def check_goldens(
             built = build(group[0].golden_source)
             inherit_choices(built, [ours])
             same = built.build.id == ours.build.id
-            reruns = {s.cell.id: s.check for s in group} if same else _rerun(pool, built, cells, bool(workload.rival))
+            reruns = {s.cell.id: s.check for s in group} if same else _rerun(pool, built, group, bool(workload.rival))
         except Failure as error:
             evidence |= {seen.cell.id: replace(seen, rerun=Trouble("failed", str(error))) for seen in group}
             continue
@@ -104,8 +109,10 @@ def _texts(capture: Capture) -> list[Array]:
     return [array for array in arrays if array.dtype in ("str", "bytes") or "/" in array.name]
 
 
-def _rerun(pool: WorkerPool, built: Built, cells: list[Cell], rival: bool) -> dict[str, Check | Trouble]:
+def _rerun(pool: WorkerPool, built: Built, group: list[Evidence], rival: bool) -> dict[str, Check | Trouble]:
     """A rival commit, unlike a golden, may lack a cell: that one is new."""
+    cells = [seen.cell for seen in group]
+    growing = {seen.cell.id for seen in group if isinstance(seen.check, Check) and accumulates(seen.check.stretch)}
     if rival and not (built.tree / "studies" / f"{pool.study}.py").exists():
         return {}
     try:
@@ -114,7 +121,7 @@ def _rerun(pool: WorkerPool, built: Built, cells: list[Cell], rival: bool) -> di
         return {cell.id: located(error.trouble, cell) for cell in cells}
     known = all_cells(pool.study, pool.descriptions[built.build.id])
     cells = [cell for cell in cells if cell.id in known or not rival]
-    return check_cells(pool, built, cells, "checking the golden", worker=worker, artefacts=False)
+    return check_cells(pool, built, cells, "checking the golden", worker=worker, artefacts=False, stretched=growing)
 
 
 def dropped(pool: WorkerPool, workload: Workload, build: Builder, present: frozenset[str]) -> list[Result]:

@@ -252,6 +252,7 @@ class WorkerPool:
                 if names_a_secret(project, worker.built.build.source, names):
                     reason = "a case or a variant's name holds a secret; read its variable in set-up instead"
                     raise WorkerError(Trouble("failed", reason), worker)
+                worker.loading = description.figures
                 self.descriptions.setdefault(worker.built.build.id, description)
         except WorkerError:
             self.dismiss(workers)

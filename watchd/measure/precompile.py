@@ -37,7 +37,13 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
                     worker.ask(WorkerCalls.place, case=cell.case or {}, layout=0)
                     placed = repr(cell.case)
                 check = worker.ask(
-                    WorkerCalls.check, variant=cell.variant or "", deep=False, count=True, attach=False, former=None
+                    WorkerCalls.check,
+                    variant=cell.variant or "",
+                    deep=False,
+                    count=True,
+                    attach=False,
+                    former=None,
+                    stretch=None,
                 )
                 forget_secret_outputs(pool.context.project, built.build.source, check.samples)
                 sound = not check.taints

@@ -22,6 +22,7 @@ CANDIDATE, GOLDEN = 0, 1
 # Larger outputs are sampled in the first and last call of a round; smaller ones after a share of the trials too.
 SMALL_OUTPUT = 1 << 20
 SAMPLE_SHARE = 0.25
+THROTTLE_POLL = 0.1
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Played:
     seconds: float = 0.0  # spent on cases, without starting workers
     opening: float = 0.0  # of those, on first placements, which also pay for what a process does once
     prompt: set[tuple[str, int]] = field(default_factory=set)  # cells and sides that were at full speed at once
+    loading: dict[int, dict[str, float | None]] = field(default_factory=dict)  # by side: what its imports cost
     first: str | None = None  # the id of the cell that was called first
     at: Sequence[CellRound] = ()  # the cells that a failure now would be blamed on
 
@@ -69,6 +71,9 @@ class Played:
 
     def charge_first_calls(self, cell: Cell) -> None:
         """What a process does once falls on another cell in each shuffled round, so one cell keeps account of it."""
+        for side, figures in self.loading.items():
+            if ours := self.sides.get((cell.id, side)):
+                self.sides[cell.id, side] = replace(ours, figures=figures | ours.figures)
         if (cell.id, GOLDEN) in self.sides and (self.first, GOLDEN) not in self.sides:
             return  # a decided reference came first, on the candidate's side alone
         for side in (CANDIDATE, GOLDEN):
@@ -103,6 +108,7 @@ def play_round(pool: WorkerPool, players: Players, case_rounds: Sequence[CaseRou
                     if not workers:
                         pair = pool.pair([builds[side] for side in running], players.descent, players.ahead)
                         workers = dict(zip(running, pair, strict=True))
+                        played.loading |= {side: worker.loading for side, worker in workers.items()}
                     _play_case(pool, workers, entries, case_round.placements, played)
                     break
                 except WorkerError as error:
@@ -124,6 +130,7 @@ def _play_case(
     pool: WorkerPool, workers: dict[int, Worker], entries: list[CellRound], placements: int, played: Played
 ) -> None:
     placing, core, began = [], None, time.monotonic()
+    gpu, throttled, asked = pool.context.gpu if pool.device else None, None, began
     for placement in range(placements):
         start = time.monotonic()
         order = pool.shuffled(entries)
@@ -135,8 +142,11 @@ def _play_case(
                 played.at = [entry]
                 last = placement == placements - 1 and block == entry.effort.blocks - 1
                 core = _block(pool, workers, entry, last, core)
-    if pool.device and pool.context.gpu:
-        played.readings.append(reading := pool.context.gpu.reading(sum(worker.alive for worker in pool.workers)))
+                if gpu and time.monotonic() > asked + THROTTLE_POLL:  # a card may have cooled by the case's end
+                    throttled, asked = throttled or gpu.throttled(), time.monotonic()
+    if gpu:
+        reading = gpu.reading(sum(worker.alive for worker in pool.workers))
+        played.readings.append(reading := replace(reading, throttled=reading.throttled or throttled))
         if reading.throttled:
             on_device = [entry.cell.id for entry in entries if entry.checks[0].device]
             played.discarded |= dict.fromkeys(on_device, f"the GPU reported {reading.throttled}")

@@ -21,6 +21,7 @@ from watchd.measure.attribution import StudyState, name_causes, with_upgrades
 from watchd.measure.checks import located
 from watchd.measure.evidence import Builder, check_candidate, check_goldens, dropped, golden_builds, repeat_new_bits
 from watchd.measure.fork_servers import ForkServers
+from watchd.measure.late_calls import with_late_calls
 from watchd.measure.pool import WorkerPool
 from watchd.measure.rounds import GOLDEN
 from watchd.measure.summaries import summarise
@@ -90,7 +91,7 @@ def measure_study(
         asked, family = {cell.id for cell in cells}, len(cells) * len(workload.studies)
 
         inherit_choices(candidate, golden_builds(workload, cells, build))
-        evidence = check_candidate(pool, worker, cells, artefacts=workload.rival is None)
+        evidence = check_candidate(pool, worker, cells, workload)
         builds = check_goldens(pool, workload, evidence, asked, candidate, build)
         repeat_new_bits(pool, evidence, asked, candidate)
 
@@ -113,6 +114,7 @@ def measure_study(
 
         context.show(f"{study}: comparing outputs")
         results = _judge(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
+        results = with_late_calls(timing, results)
         results = name_causes(StudyState(pool, build, candidate, evidence, standards, budget), results, builds)
         if workload.options.outputs_only:
             untimed = {one.cell.id for one in timed}

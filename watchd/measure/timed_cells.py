@@ -40,6 +40,7 @@ class TimedCell:
     seconds: float | None = None  # of trials in its last round
     opening: float | None = None  # seconds for its case's first placement in a round
     placing: float | None = None  # and for each further one
+    age: int = 0  # calls that each side makes before its trials, all on the round's one placement
 
     @property
     def call_costs(self) -> list[CallCost]:
@@ -57,7 +58,7 @@ class TimedCell:
 
     @property
     def device_clock(self) -> bool:
-        return self.checks[0].capture.timing.get("clock") in ("event", "graph") and not self.command
+        return self.checks[0].capture.timing["clock"] != "wall" and not self.command
 
     @property
     def command(self) -> bool:
@@ -80,7 +81,7 @@ def first_call_seconds(group: list[TimedCell]) -> float:
 
 def plan_case(cells: list[TimedCell], overhead: float, allowance: float, budget: float) -> tuple[CaseRound, float]:
     """A case's part in the next round, and the seconds that it should take after its first placement."""
-    placeable = any(call_cost.placeable for timed in cells for call_cost in timed.call_costs)
+    placeable = any(call_cost.placeable for timed in cells for call_cost in timed.call_costs) and not cells[0].age
     placing = (cells[0].placing or opening_seconds(cells)) if placeable else None
     device, seconds = any(timed.checks[0].device for timed in cells), []
     for timed in cells:
@@ -109,7 +110,9 @@ def plan_case(cells: list[TimedCell], overhead: float, allowance: float, budget:
         warm_up = (
             plan.long_warm_up(timed.cost, budget) if timed.step and may_be_a_slow_start(timed.series, timed.step) else 0
         )
-        entries.append(CellRound(timed.cell, checks, effort, timed.watched, warm_up, not timed.slow_command))
+        entries.append(
+            CellRound(timed.cell, checks, effort, timed.watched, timed.age or warm_up, not timed.slow_command)
+        )
         planned += placements * effort.blocks * plan.block_seconds(timed.cost, device) * len(checks) / 2
     return CaseRound(tuple(entries), placements), planned
 

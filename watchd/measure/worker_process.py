@@ -63,6 +63,7 @@ class Worker:
         self.output = self.process.stdout.fileno()
         self.listening = [self.replies, self.output]
         self.alive, self.working = True, False
+        self.loading: dict[str, float | None] = {}  # the figures of loading its study
 
     def ask(self, request: Callable[Concatenate[WorkerCalls, P], T], /, *_: P.args, **arguments: P.kwargs) -> T:
         self.send(request, *_, **arguments)

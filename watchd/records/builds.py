@@ -205,6 +205,7 @@ class Capture:
     given: tuple[Input, ...] = field(default=(), compare=False)  # only to name what differs in `inputs`
     reader: int = field(default=0, compare=False)  # a later one sees parts of values that an earlier one did not
     known_as: str = field(default="", compare=False)  # an adopted benchmark's name in its own tool's history
+    choices: dict[str, str] = field(default_factory=dict, compare=False)  # autotuners', by their file in the caches
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class Description:
     compilers: int = 1
     on_demand: bool = False
     cells: tuple[tuple[Case, str], ...] = ()  # of adopted benchmarks, which fill no grid; in the order of their calls
+    figures: dict[str, float | None] = field(default_factory=dict)  # what loading cost this worker
 
     @property
     def reference(self) -> str | None:
@@ -98,6 +99,18 @@ class CallCost:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """A worker's state between two windows of a long stretch of calls."""
+
+    calls: int  # so far
+    seconds: float
+    quickest: float  # seconds for a call of the window before it
+    host: int  # resident bytes
+    device: int
+    objects: int
+
+
+@dataclass(frozen=True)
 class Check:
     """What one side's untimed calls showed of a cell."""
 
@@ -117,6 +130,9 @@ class Check:
     side_effect: str | None = None  # what it did to a shared value or a global setting; `mutated` is then set too
     opened: bool = False  # a framework took some of its inputs apart
     marks: dict[str, Array] = field(default_factory=dict)  # by which a device knows its output's large arrays again
+    stretch: tuple[Reading, ...] = ()
+    threads: int | None = None
+    devices: int = 0  # the GPUs that it could use
 
     @property
     def taints(self) -> bool:

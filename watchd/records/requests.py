@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from watchd.records.bisections import BisectRequest
 from watchd.records.builds import Golden, Selection, Source
@@ -17,6 +18,7 @@ class Options:
     machines: tuple[str, ...] = ()  # none stands for all
     outputs_only: bool = False
     studies_from: str | None = None  # the ref whose studies every commit runs
+    explain: Literal["no", "brief", "full"] = "brief"  # "brief" keeps to a share of the study's time
 
 
 @dataclass(frozen=True)

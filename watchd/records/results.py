@@ -48,7 +48,8 @@ class Latency:
     reason: str | None = None
     cause: Cause | None = None
     rounds_needed: int | None = None  # to decide it, if it is inconclusive and stays as it is
-    paired: bool = True  # False for a `same` that needed no pairing, since the candidate is the golden's build
+    paired: bool = True  # False if the candidate is the golden's build, or is `slower` than the golden's history
+    cache_hits: Literal["candidate", "golden"] | None = None  # the side whose repeats are cheap, and only those
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,8 @@ class Result:
     untimed: bool = False  # the study times it, but this run did not
     unverified: bool = False  # the reference that it is held to did not run
     degenerate: bool = False  # all NaN, or zeros that its reference is not: only a person may make it a golden
+    threads: int | None = None
+    devices: int = 0  # the GPUs that it could use
     explanation: Explanation | None = None
 
 

@@ -74,7 +74,14 @@ class WorkerCalls(Protocol):
     def imported(self) -> Imported: ...
     def place(self, *, case: Case, layout: int) -> None: ...
     def check(
-        self, *, variant: str, deep: bool, count: bool, attach: bool, former: tuple[str, str] | None
+        self,
+        *,
+        variant: str,
+        deep: bool,
+        count: bool,
+        attach: bool,
+        former: tuple[str, str] | None,
+        stretch: tuple[float, float] | None,
     ) -> Check: ...
     def attach(self) -> Attached: ...
     def begin(

@@ -102,7 +102,7 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     if len(study.results) == 1 and (only := study.results[0]).cell.variant is None:
         return [Text.assemble(line(study.study, "bold"), ": ", word(only.status), line(f": {only.reason}"))]
     notes: dict[str, int] = {}
-    rows, before = [], None
+    rows, before, had = [], None, {phrases.resources(result) for result in study.results} - {""}
     for result in study.results:
         marks = " ".join(f"({notes.setdefault(note, len(notes) + 1)})" for note in caveats.of_result(result))
         latency, case = result.latency, spell_case(result.cell.case)
@@ -111,6 +111,7 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
             (
                 "" if case == before else case,
                 (result.cell.variant or "") + (" (advisory)" if result.advisory else ""),
+                phrases.resources(result) if len(had) > 1 else "",
                 time,
                 word(result.status if result.status != "ok" else latency.verdict if latency else ""),
                 change,
@@ -123,9 +124,22 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
         before = case
     limit = "past" if study.seconds > study.budget else "within"
     spent = f"  {study.seconds:.1f} s of rounds, {limit} its budget of {study.budget:g} s" if study.seconds else ""
-    lines = [Text.assemble(line(study.study, "bold"), line(spent, "dim"))]
+    lines = [
+        Text.assemble(line(study.study, "bold"), line(spent + (f"  on {min(had)}" if len(had) == 1 else ""), "dim"))
+    ]
     judged = "latency" if any(result.latency for result in study.results) else "verdict"
-    header = ("case", "variant", "time", judged, "change [95%]", "outputs", "speed-up", "against the reference", "")
+    header = (
+        "case",
+        "variant",
+        "on",
+        "time",
+        judged,
+        "change [95%]",
+        "outputs",
+        "speed-up",
+        "against the reference",
+        "",
+    )
     lines += table(header, rows)
     lines += [line(f"  ({number}) {note}") for note, number in notes.items()]
     lines += [line(f"  note: {note}") for note in study.notes if note != study.sharing_note]

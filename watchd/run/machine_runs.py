@@ -106,9 +106,9 @@ class MachineRun:
                 elif isinstance(answer, Measured) and not answer.report.results:
                     self.idle[answer.report.study] = answer.report.coverage or {}
                 elif isinstance(answer, Measured):
-                    record_study(self.project, self.run, answer.report, watched=self.request.watched)
+                    stored = record_study(self.project, self.run, answer.report, watched=self.request.watched)
                     self.done.append(answer.report.study)
-                    context.say(f"{answer.report.study}: {tally(answer.report.results)}")
+                    context.say(f"{answer.report.study}: {tally(stored.results)}")
 
     def _find_goldens(self, context: RunContext, workload: Workload) -> None:
         """No cell gets a first golden while it has one under the machine's former name, or in an export."""

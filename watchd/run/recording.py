@@ -16,6 +16,7 @@ from watchd.records.alerts import HEARTBEAT, WHOLE_RUN, Finding, Notice, Symptom
 from watchd.records.builds import Golden, Machine
 from watchd.records.results import Coverage, Run, StudyReport, common_id
 from watchd.run.coverage import review_source, review_study
+from watchd.run.golden_history import with_history
 from watchd.store import alerts
 from watchd.store.database import Store, open_store
 from watchd.store.goldens import add_goldens, current_goldens
@@ -51,8 +52,8 @@ class _Transaction:
         return [one for one in latest.values() if not one.closed and not silencing(one, silences, now())]
 
 
-def record_study(project: Project, run: Run, report: StudyReport, *, watched: bool = True) -> None:
-    """One transaction, so a result never stands without its finding.
+def record_study(project: Project, run: Run, report: StudyReport, *, watched: bool = True) -> StudyReport:
+    """Returns the report as stored. One transaction, so a result never stands without its finding.
 
     A run of another source than the `watched` one may open findings and make first goldens, but ends neither.
     """
@@ -66,6 +67,7 @@ def record_study(project: Project, run: Run, report: StudyReport, *, watched: bo
     with open_store(project) as store:
         if not run.side:
             goldens = {golden.cell.id: golden for golden in current_goldens(store, run.machine.name)}
+            report = with_history(store, run, report, goldens)
             earned = earned_goldens(store, run, report, goldens)
             add_goldens(store, entry, [golden for golden in earned if watched or golden.action == "new"])
             report, left = review_study(store, run.machine.name, report, goldens.values())
@@ -75,6 +77,7 @@ def record_study(project: Project, run: Run, report: StudyReport, *, watched: bo
             alerts.add_notices(entry, changes.notices, sent=False)
         add_study(entry, run.id, report)
         store.commit(entry)
+    return report
 
 
 def _unseen(_: Symptom) -> Outlook:

@@ -70,6 +70,11 @@ def time_and_change(result: Result) -> tuple[str, str]:
     return amount(found.seconds, "s") + " interpreted" * result.interpreted, change(found.change, found.low, found.high)
 
 
+def resources(result: Result) -> str:
+    had = ((result.threads, "thread"), (result.devices, "GPU"))
+    return ", ".join(count(number, noun) for number, noun in had if number)
+
+
 def speedup(reference: Reference | None) -> str:
     if reference is None or reference.speedup is None:
         return ""
@@ -103,7 +108,7 @@ def speedup_and_words(result: Result) -> str:
 
 def latency(found: Latency, interpreted: bool = False) -> str:
     text, label = change(found.change, found.low, found.high), " (interpreted)" if interpreted else ""
-    if not found.paired:
+    if not found.paired and found.verdict == "same":
         return f"the golden's own build, {amount(found.seconds, 's')}{label}"
     if found.statistic == "mean":
         text += " in the mean (some calls are slower; the median hides them)"
@@ -117,6 +122,8 @@ def latency(found: Latency, interpreted: bool = False) -> str:
 
 def figure_name(name: str) -> str:
     ours = {"first_call": "first call", "first_in_process": "first call in a process", "peak_memory": "peak memory"}
+    ours |= {"import_time": "import time", "import_memory": "import memory", "host_time": "host time"}
+    ours |= {"host_leak": "host leak", "device_leak": "device leak", "late_call": "late call"}
     return f"stage {name[6:]}" if name.startswith("stage:") else ours.get(name, name)
 
 

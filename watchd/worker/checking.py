@@ -8,13 +8,14 @@ from time import perf_counter
 from typing import Any
 
 from watchd.study import Variant
-from watchd.worker import adapters
+from watchd.worker import adapters, resources
 from watchd.worker.calls import parameters_of
 from watchd.worker.faults import Refusal
 from watchd.worker.isolation import threads
 from watchd.worker.loading import as_list, rules_of, study_digest
 from watchd.worker.placement import Bound, Placement, leak_of
-from watchd.worker.records import CallCost, Capture, Check, Input, Sample
+from watchd.worker.records import CallCost, Capture, Check, Input, Reading, Sample
+from watchd.worker.stretch import stretch
 from watchd.worker.timing import memory, warmup
 from watchd.worker.timing.interpreter import interpreted_launches
 from watchd.worker.trials import finite
@@ -38,6 +39,7 @@ def check_cell(
     garbage: list[memory.Maker],
     deep: bool,
     count: bool,
+    stretch_seconds: tuple[float, float] | None,
 ) -> tuple[Bound, Check]:
     """`garbage` carries the shapes of outputs on to the case's next variant."""
     rules = rules_of(placement.study, variant, placement.case)
@@ -67,7 +69,9 @@ def check_cell(
     del output
     memory.poison(garbage)
     with interpreted_launches() as interpreted:
+        start = perf_counter()
         output = bound.again()
+        second_seconds = perf_counter() - start
     samples.append(sample(output))
     figures = {} if bound.timing["timed"] else bound.metrics(output, None)
     del output
@@ -80,6 +84,11 @@ def check_cell(
             samples.append(sample(bound.checkable(clock(1).output)))
         placeable = device or sum(adapter.size(leaf) for adapter, leaf in arrays_in(bound.arguments)) >= PLACEABLE_BYTES
         call_cost = CallCost(seconds=seconds, cost=cost, warm_calls=warm_calls, setup=setup, placeable=placeable)
+    readings: list[Reading] = []
+    if stretch_seconds and (bound.timing["timed"] or second_seconds < stretch_seconds[0]):
+        expected = samples[0].output.digest if samples[0].output else None
+        readings, odd = stretch(bound, expected, sample, *stretch_seconds)
+        samples += odd
     if count and device and adapters.uses_cuda():
         from watchd.worker.timing.cuda import count_launches
 
@@ -103,6 +112,9 @@ def check_cell(
         figures=finite(figures | ({"launches": launches} if launches else {})),
         interpreted=bool(interpreted),
         marks={mark: array for mark, array in MARKED.items() if array.digest in digests},
+        stretch=tuple(readings),
+        threads=placement.threads,
+        devices=resources.devices_seen() if device else 0,
         device=device,
         holds_path=Spelling.used,
     )
@@ -128,6 +140,7 @@ def check_command(
             break
     cost, setup = cost + bound.work.pace, placement.seconds
     call_cost = CallCost(seconds=trial.seconds, cost=cost, warm_calls=0, setup=setup, placeable=False, command=True)
+    device = "cuda" in (*as_list(placement.study.needs), *as_list(variant.needs))
     figures = {} if timed else finite(bound.metrics(trial.output, None))
     return bound, Check(
         capture=_capture(bound, placed, samples[0], given),
@@ -136,7 +149,9 @@ def check_command(
         call_cost=call_cost if deep and timed else None,
         figures=figures,
         opened=placed.opened,
-        device="cuda" in (*as_list(placement.study.needs), *as_list(variant.needs)),
+        threads=placement.threads,
+        devices=resources.devices_seen() if device else 0,
+        device=device,
         holds_path=Spelling.used,
     )
 

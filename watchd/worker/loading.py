@@ -19,7 +19,11 @@ from watchd.worker.calls import for_case
 from watchd.worker.channel import SkipOnDemand
 from watchd.worker.faults import EXTRAS, Refusal, build_root, not_installed
 from watchd.worker.records import FigureSpec, Rules
+from watchd.worker.resources import threads_for, too_few_devices
 from watchd.worker.values.build_paths import unplaced
+
+# A study's metric may have one of these names, and then takes the figure's place.
+YIELDING_FIGURES = ("p99", "import_time", "import_memory", "host_time", "host_leak", "device_leak", "late_call")
 
 
 def load_study(path: Path, describe: bool = True) -> Study:
@@ -39,7 +43,7 @@ def load_study(path: Path, describe: bool = True) -> Study:
         _refuse_mixing(studies[0], path)
     elif not studies[0].variants:
         raise Refusal(f"studies/{path.name} has no variant; declare one with @study.variant")
-    if reason := unmet(studies[0].needs):
+    if reason := unmet(studies[0].needs) or too_few_devices(studies[0]):
         raise (SkipOnDemand if studies[0].on_demand else Skip)(reason)
     if studies[0].adopted and describe:
         importlib.import_module("watchd.worker.adopted.kinds").describe(studies[0])  # few studies need it
@@ -112,8 +116,10 @@ def _driver_has_gpu() -> bool:
 def timing_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> dict[str, Any]:
     """All that decides how a cell is timed. Two sides that differ here are incomparable."""
     clock, context = for_case(study.clock, case), study.context
-    if clock not in ("wall", "event", "graph"):
-        raise Refusal(f"clock is 'wall', 'event' or 'graph', not {clock!r}")
+    if clock not in ("wall", "event", "graph", "kernel"):
+        raise Refusal(f"clock is 'wall', 'event', 'graph' or 'kernel', not {clock!r}")
+    if clock in ("event", "graph") and (study.devices or 1) > 1:
+        raise Refusal(f'clock="{clock}" sees one GPU; with devices={study.devices}, use "wall" or "kernel"')
     cold = for_case(study.cold, case)
     if isinstance(cold, str) and cold != "rotate":
         raise Refusal(f"cold is True, False or 'rotate', not {cold!r}")
@@ -124,6 +130,8 @@ def timing_of(study: Study, variant: Variant, case: Mapping[str, Any]) -> dict[s
         "timed": bool(for_case(study.timed, case)),
         "mutates": bool(variant.mutates),
         "compile_cache": bool(study.compile_cache),
+        "threads": threads_for(study, case),
+        "devices": study.devices,
         "context": _identity(context) if context else None,
         "env": " ".join(f"{name}={unplaced(value)}" for name, value in sorted(study.env.items())),
     }
@@ -183,7 +191,7 @@ def _thresholds(study: Study, variant: Variant) -> dict[str, Any]:
     """A misspelt name would leave its figure at the default."""
     given = {**study.thresholds, **(variant.thresholds or {})}
     commands = [one.call for one in study.variants.values() if isinstance(one.call, Command)]
-    known = [*FIGURES, "p99", *study.metrics, *(name for command in commands for name in command.metrics)]
+    known = [*FIGURES, *YIELDING_FIGURES, *study.metrics, *(name for command in commands for name in command.metrics)]
     if typos := [name for name in map(str, given) if name not in known and not name.startswith("stage:")]:
         raise Refusal(f"thresholds names {typos[0]!r}; the figures are: {', '.join(dict.fromkeys(known))}, stage:NAME")
     return given

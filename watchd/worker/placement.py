@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 from watchd.study import Skip, Study, Variant
 from watchd.study_commands import Command
 from watchd.text.redaction import clipped, redacted
-from watchd.worker import adapters
+from watchd.worker import adapters, resources
 from watchd.worker.calls import as_arguments, asked_by, bind, by_name, enter, parameters_of, refuse_clash
 from watchd.worker.faults import Refusal
 from watchd.worker.isolation import compiling, generators, settings, threads
@@ -50,6 +50,7 @@ class Placement:
         self.spacers = memory.displace(random.Random(layout), 512 if study.make_inputs else 4)
         self.inputs: tuple[Any, ...] = ()
         self.scripts: dict[str, Script] = {}  # by variant
+        self.threads = resources.give_threads(study, case)
         start = perf_counter()
         compiling.renew_limits()
         if study.make_inputs:
@@ -222,9 +223,10 @@ class Bound:
             return wall_clock(self._timed_work())
         if not adapters.uses_cuda():
             raise Refusal(f'clock="{self.timing["clock"]}" times PyTorch on a CUDA GPU, which this cell does not use')
-        from watchd.worker.timing import cuda
+        from watchd.worker.timing import cuda, cupti
 
-        return (cuda.event_clock if self.timing["clock"] == "event" else cuda.graph_clock)(self._timed_work())
+        clocks = {"event": cuda.event_clock, "graph": cuda.graph_clock, "kernel": cupti.kernel_clock}
+        return clocks[self.timing["clock"]](self._timed_work())
 
     def _timed_work(self) -> Work:
         """Only the clock holds a rotation's copies: they come after the first call, and go when it does."""

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from watchd.study import Study
 from watchd.study_commands import Command
-from watchd.worker import adapters, forking, preloading
+from watchd.worker import adapters, forking, preloading, resources
 from watchd.worker.calls import by_name, enter
 from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
@@ -65,6 +66,7 @@ class Session:
         self.watch = preloading.ImportWatch(scout, checks)
         sys.meta_path.insert(1, self.watch)
         random.seed(SEED)
+        held, start = memory.resident(), perf_counter()
         try:
             self.study = load_study(path)
         except BaseException:
@@ -72,6 +74,8 @@ class Session:
                 raise
         if self.watch.wanted:  # even if the study swallowed the exception
             return None
+        figures: dict[str, float | None] = {"import_time": perf_counter() - start}
+        figures |= {"import_memory": max(0, memory.resident() - held)} if held else {}
         self.watch.scout = False
         self.imports.refuse_hidden()
         self.shared: dict[str, Callable[[], Any]] = {
@@ -101,7 +105,7 @@ class Session:
                 )
                 for v in self.study.variants.values()
             ),
-            env=self.study.env,
+            env=resources.variables_of(self.study) | self.study.env,
             compile_cache=bool(self.study.compile_cache),
             apart=bool(self.study.apart),
             summaries=bool(self.study.summaries),
@@ -110,6 +114,7 @@ class Session:
             resident=resident,
             compilers=1 if alone else self.study.compilers,
             on_demand=bool(self.study.on_demand),
+            figures=figures,
         )
 
     def imported(self) -> Imported:
@@ -121,8 +126,19 @@ class Session:
         self._unplace()
         self.placement = Placement(self.study, case, self.shared, layout)
 
-    def check(self, variant: str, deep: bool, count: bool, attach: bool, former: tuple[str, str] | None) -> Check:
-        """`deep` probes its time, and `count` its launches. With `attach` it stays prepared for that request."""
+    def check(
+        self,
+        variant: str,
+        deep: bool,
+        count: bool,
+        attach: bool,
+        former: tuple[str, str] | None,
+        stretch: tuple[float, float] | None,
+    ) -> Check:
+        """`deep` probes its time, and `count` its launches. With `attach` it stays prepared for that request.
+
+        `stretch` gives the seconds for a long stretch of calls, and further ones for as long as memory grows.
+        """
         from watchd.worker.checking import check_cell, check_command
 
         assert self.placement
@@ -132,7 +148,9 @@ class Session:
             if isinstance(declared.call, Command):
                 bound, found = check_command(self.placement, declared, cleanup, self.blobs, self.imports.checkout, deep)
             else:
-                bound, found = check_cell(self.placement, declared, cleanup, self.blobs, self.garbage, deep, count)
+                bound, found = check_cell(
+                    self.placement, declared, cleanup, self.blobs, self.garbage, deep, count, stretch
+                )
             self.imports.refuse_hidden()
             if attach:
                 bound.cleanup = cleanup.pop_all()

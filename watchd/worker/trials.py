@@ -9,6 +9,7 @@ from typing import Any
 from watchd.worker.placement import Bound
 from watchd.worker.records import Collected, Sample, Side
 from watchd.worker.timing import memory, warmup
+from watchd.worker.timing.clocks import host_seconds
 from watchd.worker.timing.waiting import complete
 from watchd.worker.timing.work import Clock
 from watchd.worker.values.outputs import fingerprint
@@ -56,6 +57,9 @@ class Trials:
             if (used := peak()) is not None:
                 self.figures["peak_memory"] = used
             del call
+        if bound.timing["clock"] != "wall":
+            with bound.isolated():
+                self.figures["host_time"] = min(host_seconds(bound.work), self.figures.get("host_time", math.inf))
         self.clock = bound.clock()
         if level <= LONG_CALL:
             seconds = self.clock(calls).seconds

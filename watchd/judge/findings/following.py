@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal
 
+from watchd.judge.latency.stretches import LATE_CALL, LEAKS
 from watchd.records.alerts import Extent, Finding, Notice, Silence, Symptom
 from watchd.records.builds import Cell, digest_of
 from watchd.records.results import Result, Run, StudyReport
@@ -176,6 +177,8 @@ def _cell_outlook(symptom: Symptom, result: Result) -> Outlook:
 def _size_outlook(symptom: Symptom, result: Result) -> Outlook:
     figures = {figure.name: figure for figure in result.figures}
     part = figures.get(symptom.figure) if symptom.figure else result.latency
+    if part is None and symptom.figure in (*LEAKS, LATE_CALL) and result.status == "ok" and not result.untimed:
+        return "clear"  # these are given only where they are suspected
     if part is None:
         return "gone" if result.status == "ok" and not result.untimed else "unseen"
     if part.verdict in ("inconclusive", "slower", "worse"):

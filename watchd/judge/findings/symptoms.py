@@ -43,9 +43,11 @@ def exit_status(report: RunReport, fail_on: Collection[str] = FAILING) -> int:
 
 
 def earns_promotion(result: Result) -> bool:
-    """Faster with the very same bits, no worse in anything else, and with no figure still in doubt."""
+    """Faster, with no sign of other outputs, no worse in anything else, and with no figure still in doubt."""
     verdicts, sound = verdicts_of(result), result.capture is not None and not result.degenerate
-    return sound and {"faster", "exact"} <= verdicts and not verdicts & {*FAILING, "inconclusive"}
+    gain = result.latency is not None and result.latency.verdict == "faster" and not result.latency.cache_hits
+    alike = bool(verdicts & {"exact", "close", "unchecked"})
+    return sound and gain and alike and not verdicts & {*FAILING, "inconclusive"}
 
 
 def symptoms_of(result: Result) -> list[Symptom]:
@@ -69,7 +71,7 @@ def symptoms_of(result: Result) -> list[Symptom]:
         stages = [phrases.figure(figure) for figure in figures if figure.name.startswith("stage:")]
         text = "; ".join([phrases.latency(latency, result.interpreted), *stages])
         found.append(symptom("slower", text, "", latency.change, latency.low, latency.high, cause=latency.cause))
-        follow = "first_call", "p99"
+        follow = "first_call", "p99", "host_time"
         figures = [figure for figure in figures if not figure.name.startswith("stage:") and figure.name not in follow]
     for figure in figures:
         from_zero = abs(figure.value or 0) if figure.change is None else 0.0

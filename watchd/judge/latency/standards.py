@@ -29,6 +29,12 @@ FIGURE_SPECS = {
     "first_call": FigureSpec("s", threshold=0.25, floor=0.05),
     "first_in_process": FigureSpec("s", threshold=0.25, floor=0.05),
     "peak_memory": FigureSpec("B", threshold=0.10, floor=2 << 20),
+    "import_time": FigureSpec("s", threshold=0.25, floor=0.1),
+    "import_memory": FigureSpec("B", threshold=0.10, floor=16 << 20),
+    "host_time": FigureSpec("s", threshold=0.25, floor=10e-6),
+    "host_leak": FigureSpec("B", threshold=0.25),
+    "device_leak": FigureSpec("B", threshold=0.25),
+    "late_call": FigureSpec("s", threshold=0.02),
     "launches": FigureSpec("", threshold=0.0),
     "metric": FigureSpec("", threshold=0.05),
 }
@@ -55,7 +61,7 @@ class Standard:
         group = "metric" if name in self.metrics else name.partition(":")[0]
         spec = self.metrics.get(name) or FIGURE_SPECS[group]
         own = spec.threshold if group == "metric" else None
-        if group == "p99":  # it moves with the median, so it must not be the stricter of the two
+        if group in ("p99", "late_call"):  # these move with the median, so they must not be stricter than that
             spec = replace(spec, threshold=max(spec.threshold or 0, 2 * self.threshold))
             return replace(spec, threshold=self.overrides.get(name, spec.threshold))
         choices = (self.overrides.get(name), own, self.overrides.get(group), FIGURE_SPECS[group].threshold)

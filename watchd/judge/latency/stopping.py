@@ -22,7 +22,7 @@ from watchd.judge.latency.standards import (
 )
 
 NEW_ROUNDS = 5
-FIRST_CALLS = "first_call", "first_in_process"
+FIRST_CALLS = "first_call", "first_in_process", "import_time", "import_memory"  # once in a process
 # Before `same`, a cell gets up to so many rounds to rule out a rise of its mean by so many thresholds.
 MEAN_ROUNDS, MEAN_SLACK = 20, 5
 # A cell that seems so much slower goes on past the budget, up to so many rounds, rather than end undecided.
@@ -89,7 +89,7 @@ def _one_slow_first_call(series: Series, standard: Standard) -> bool:
     for name in FIRST_CALLS:
         seen, spec = series.get(name, []), standard.spec(name)
         golden, ours = (seen[0].golden, seen[0].candidate) if len(seen) == 1 else (None, None)
-        if golden and ours and ours - golden > max(spec.floor, (spec.threshold or 0) * golden):
+        if golden is not None and ours and ours - golden > max(spec.floor, (spec.threshold or 0) * golden):
             return True
     return False
 

@@ -18,6 +18,7 @@ _MODULES = {
     "mlx.core": "for_mlx",
     "transformers.cache_utils": "for_transformers",
 }
+BALLAST = 256 << 20  # bytes that push everything else out of a GPU's last cache
 _loaded: dict[str, Adapter] = {}
 
 
@@ -129,6 +130,14 @@ class Adapter:
 
     def release(self) -> None:
         """Gives the device's free blocks back, for other workers to use."""
+
+    def device_memory(self) -> int:
+        """Bytes that its arrays hold on devices."""
+        return 0
+
+    def evict(self) -> bool:
+        """Empties the last cache of the device that it computes on. False if that is the host."""
+        return False
 
     def reset_peak(self) -> int | None:
         """Restarts the count of peak device memory, and returns what is in use now."""

@@ -3,10 +3,12 @@
 import ctypes
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 LIBRARY = "libcuda.so.1"
+L2_CACHE_SIZE = 38
 
 
 def waits() -> list[Callable[[], Any]]:
@@ -16,6 +18,14 @@ def waits() -> list[Callable[[], Any]]:
     except OSError:
         return []
     return [partial(_wait, driver, ctypes.c_void_p(context)) for context in _contexts(driver)]
+
+
+def l2_bytes() -> int:
+    """Of the first GPU, or 0 if nobody has started the driver."""
+    size = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL(LIBRARY, os.RTLD_NOLOAD).cuDeviceGetAttribute(ctypes.byref(size), L2_CACHE_SIZE, 0)
+    return size.value
 
 
 def _contexts(driver: Any) -> set[int]:

@@ -3,15 +3,16 @@
 import random
 import sys
 from collections.abc import Hashable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from watchd.worker.adapters import Adapter, Bits, Node, Setting, for_numpy
+from watchd.worker.adapters import BALLAST, Adapter, Bits, Node, Setting, for_numpy
 from watchd.worker.faults import Refusal
 
+MOST_FILLING = 1 / 8  # of a device's memory
 _FLAGS = (
     "enable_x64",
     "default_matmul_precision",
@@ -71,12 +72,46 @@ class Jax(Adapter):
                 value.block_until_ready()
 
     def displace(self, draw: random.Random) -> Any:
-        # Asking for the back end would start it, perhaps before the study has configured it.
-        started = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)
-        if not started() or jax.default_backend() == "cpu":
-            return None
-        sizes = (draw.randrange(1, 1 << 20), draw.randrange(1 << 21, 1 << 25))
+        sizes = (draw.randrange(1, 1 << 20), draw.randrange(1 << 21, 1 << 25)) if _devices() else ()
         return [jax.device_put(np.empty(size, np.uint8)) for size in sizes]
+
+    def device_memory(self) -> int:
+        return _counted("bytes_in_use")
+
+    def evict(self) -> bool:
+        for device in _devices():
+            _ballast(device).sum().block_until_ready()
+        return bool(_devices())
+
+    def reset_peak(self) -> int | None:
+        """JAX's count of the peak can't be reset, so the memory in use is filled up to it."""
+        gaps = {
+            device: _counted("peak_bytes_in_use", device) - _counted("bytes_in_use", device) for device in _devices()
+        }
+        if not gaps or any(gap > _counted("bytes_limit", device) * MOST_FILLING for device, gap in gaps.items()):
+            return None
+        self.filling = [jax.device_put(np.empty(gap, np.uint8), device) for device, gap in gaps.items()]
+        self.finish(self.filling)
+        return self.device_memory()
+
+    def peak(self) -> int:
+        self.filling = []
+        return _counted("peak_bytes_in_use")
+
+
+def _devices() -> list[Any]:
+    """Its accelerators. Asking for the back end would start it, perhaps before the study has configured it."""
+    started = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)
+    return list(jax.local_devices()) if started() and jax.default_backend() != "cpu" else []
+
+
+def _counted(name: str, device: Any = None) -> int:
+    return sum((one.memory_stats() or {}).get(name, 0) for one in ([device] if device else _devices()))
+
+
+@cache
+def _ballast(device: Any) -> Any:
+    return jax.device_put(np.ones(BALLAST // 4, np.float32), device)
 
 
 ADAPTER = Jax()

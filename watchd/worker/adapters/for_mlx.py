@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import mlx.core as mx
 
-from watchd.worker.adapters import Adapter, Bits, Setting
+from watchd.worker.adapters import BALLAST, Adapter, Bits, Setting
 
 _WORDS = {1: mx.uint8, 2: mx.uint16, 4: mx.uint32, 8: mx.uint64}
 
@@ -59,12 +59,25 @@ class Mlx(Adapter):
             return [mx.synchronize]
         return [mx.synchronize, partial(mx.synchronize, mx.default_stream(mx.cpu))]
 
+    def device_memory(self) -> int:
+        return int(mx.get_active_memory()) if mx.default_device() == mx.gpu else 0
+
+    def evict(self) -> bool:
+        if on_gpu := mx.default_device() == mx.gpu:
+            mx.eval(_ballast().sum())
+        return bool(on_gpu)
+
     def reset_peak(self) -> int | None:
         mx.reset_peak_memory()
         return int(mx.get_active_memory())
 
     def peak(self) -> int:
         return int(mx.get_peak_memory())
+
+
+@cache
+def _ballast() -> Any:
+    return mx.arange(BALLAST // 4, dtype=mx.uint32)
 
 
 ADAPTER = Mlx()

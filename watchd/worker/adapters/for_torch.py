@@ -146,15 +146,23 @@ class Torch(Adapter):
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
 
+    def device_memory(self) -> int:
+        mps = torch.mps.current_allocated_memory() if torch.backends.mps.is_available() else 0
+        return int(mps + _counted("current"))
+
     def reset_peak(self) -> int | None:
-        if not torch.cuda.is_initialized():
-            return None
-        torch.cuda.reset_peak_memory_stats()
-        # Bytes asked for, not bytes granted, which depend on what blocks happen to be free.
-        return int(torch.cuda.memory_stats().get("requested_bytes.all.current", 0))
+        for module, index in _devices():
+            module.reset_peak_memory_stats(index)
+        return _counted("current") if _devices() else None
 
     def peak(self) -> int:
-        return int(torch.cuda.memory_stats().get("requested_bytes.all.peak", 0))
+        return _counted("peak")
+
+
+def _counted(when: str) -> int:
+    """Bytes asked for, not bytes granted, which depend on what blocks are free. cudaMallocAsync tells only those."""
+    counts = (module.memory_stats(index) for module, index in _devices())
+    return sum(one.get(f"requested_bytes.all.{when}") or one.get(f"allocated_bytes.all.{when}", 0) for one in counts)
 
 
 def _devices() -> list[tuple[Any, int]]:

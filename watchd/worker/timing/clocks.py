@@ -12,6 +12,8 @@ from watchd.worker import adapters
 from watchd.worker.timing.waiting import complete
 from watchd.worker.timing.work import Clock, Trial, Work
 
+HOST_CALLS, HOST_SECONDS = 6, 2e-3
+
 
 def wall_clock(work: Work) -> Clock:
     return partial(_singly if work.one_by_one else _batch, work, wait=adapters.synchronizer())
@@ -63,13 +65,26 @@ def _singly(work: Work, calls: int, wait: Callable[[], Any]) -> Trial:
     return Trial(sum(singles) / calls, singles, stages, output)
 
 
+def host_seconds(work: Work) -> float:
+    """How long a call keeps the host, from an idle device until it returns."""
+    wait, times = adapters.synchronizer(), list[float]()
+    while len(times) < HOST_CALLS and sum(times) < HOST_SECONDS:
+        call = work.fresh()
+        wait()
+        start = perf_counter()
+        call() if work.eager else complete(call())
+        times.append(perf_counter() - start)
+    wait()
+    return min(times)  # whatever disturbs the host adds to it
+
+
 def evict() -> None:
     """Empties the last-level cache by reading something else."""
     if adapters.uses_cuda():
         from watchd.worker.timing.cuda import evict_l2
 
         evict_l2()
-    else:
+    elif not any(adapter.evict() for adapter in adapters.active()):
         _ballast().find(0)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from watchd.worker.adapters import cuda_driver
 from watchd.worker.faults import Refusal
 from watchd.worker.timing.waiting import complete
 from watchd.worker.timing.work import Clock, Trial, Work
@@ -41,13 +42,9 @@ def evict_l2() -> None:
     _ballast().sum()
 
 
-def l2_bytes() -> int:
-    return int(torch.cuda.get_device_properties(0).L2_cache_size)
-
-
 @cache
 def _ballast() -> Any:
-    return torch.ones(l2_bytes() // 2, dtype=torch.float32, device="cuda")
+    return torch.ones(cuda_driver.l2_bytes() // 2, dtype=torch.float32, device="cuda")
 
 
 def event_clock(work: Work) -> Clock:
@@ -218,19 +215,27 @@ def _joined(streams: list[Any]) -> Iterator[None]:
         torch.cuda.current_stream().wait_stream(stream)
 
 
+def profiler() -> Any:
+    """Not torch.profiler, which takes a second to import Inductor."""
+    return torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
+
+
+def on_device(event: Any) -> bool:
+    return bool(event.device_type() == torch.autograd.DeviceType.CUDA)
+
+
 def count_launches(work: Work) -> int | None:
     """Kernels that one call launches. None unless each ran alike in all calls: the profiler can drop events."""
     batch = [work.fresh() for _ in range(COUNTED_CALLS)]
     torch.cuda.synchronize()
     try:
-        # Not torch.profiler, which takes a second to import Inductor.
-        with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
+        with profiler() as recording:
             for call in batch:
                 complete(call())
             torch.cuda.synchronize()
     except (RuntimeError, AssertionError):  # no profiler on this machine
         return None
-    events = (one for one in profiler.kineto_results.events() if one.device_type() == torch.autograd.DeviceType.CUDA)
+    events = filter(on_device, recording.kineto_results.events())
     kernels = Counter(event.name() for event in events if not event.name().startswith(("Memcpy", "Memset")))
     alike = not any(count % COUNTED_CALLS for count in kernels.values())
     return kernels.total() // COUNTED_CALLS if kernels and alike else None

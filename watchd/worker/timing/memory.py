@@ -15,23 +15,28 @@ Maker = tuple[int, Callable[[], Any]]
 
 def peak_meter(on_device: bool) -> Callable[[], int | None]:
     """Starts counting. The result gives the most bytes in use since, above what was in use now."""
-    for adapter in adapters.active():
-        if (start := adapter.reset_peak()) is not None:
-            # The study may have loaded this framework for another variant's sake.
-            host = (lambda: 0) if on_device else _host_meter()
-            return lambda: max(0, adapter.peak() - start) or host()
-    return _host_meter()
+    starts = {adapter: start for adapter in adapters.active() if (start := adapter.reset_peak()) is not None}
+    # The study may have loaded these frameworks for another variant's sake. The host's says nothing of a device.
+    host: Callable[[], int | None] = (lambda: 0 if starts else None) if on_device else _host_meter()
+    return lambda: sum(max(0, adapter.peak() - start) for adapter, start in starts.items()) or host()
 
 
 def _host_meter() -> Callable[[], int | None]:
     try:
-        if trim := getattr(libc(), "malloc_trim", None):
-            trim(0)  # pages that malloc kept from the last call would hide this one's
+        start = resident()
         Path("/proc/self/clear_refs").write_text("5")
-        resident = _status("VmRSS")
-    except (OSError, ValueError):
+    except OSError:
         return lambda: None
-    return lambda: max(0, _status("VmHWM") - resident)
+    return lambda: max(0, _status("VmHWM") - start)
+
+
+def resident() -> int:
+    """Bytes that this process holds. Only Linux tells, so it is 0 elsewhere."""
+    if sys.platform != "linux":
+        return 0
+    if trim := getattr(libc(), "malloc_trim", None):
+        trim(0)  # pages that malloc has kept would hide the next ones that it hands out
+    return _status("VmRSS")
 
 
 def child_peak(maxrss: int) -> int | None:

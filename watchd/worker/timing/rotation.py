@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from watchd.worker import adapters
+from watchd.worker.adapters import cuda_driver
 from watchd.worker.faults import Refusal, explain
 from watchd.worker.timing import clocks
 from watchd.worker.values.inputs import copier, every_array
@@ -48,8 +49,6 @@ def _footprint(arrays: list[tuple[adapters.Adapter, Any]]) -> int:
 
 
 def _l2_bytes() -> int:
-    if not adapters.uses_cuda():
-        raise Refusal('on a device, cold="rotate" needs PyTorch on CUDA, which tells the size of the cache')
-    from watchd.worker.timing.cuda import l2_bytes
-
-    return l2_bytes()
+    if not (size := cuda_driver.l2_bytes()):
+        raise Refusal('on a device, cold="rotate" needs CUDA, which tells the size of the cache; use cold=True')
+    return size
