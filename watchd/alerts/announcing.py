@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from watchd.config.project import Project
 from watchd.config.settings import Webhook
-from watchd.records.alerts import KINDS, SEVERITIES, WHOLE_RUN, Finding, Notice, Symptom
+from watchd.records.alerts import SEVERITIES, WHOLE_RUN, Finding, Notice, Symptom
 from watchd.records.builds import digest_of
 from watchd.records.results import Run, common_id
 from watchd.report.messages import message_for
@@ -41,7 +41,7 @@ def add_messages(
 
 def wants(webhook: Webhook, notice: Notice) -> bool:
     """What struck the whole run concerns every study."""
-    study, severity = notice.symptom.cell.study, KINDS[notice.symptom.kind]
+    study, severity = notice.symptom.cell.study, notice.symptom.severity
     concerned = not webhook.studies or not study or matcher(webhook.studies)(study)
     return concerned and SEVERITIES.index(severity) <= SEVERITIES.index(webhook.severity)
 

@@ -77,7 +77,8 @@ class WorkerPool:
                 worker = self._scout(built, description.env)
             if description.compilers > 1:
                 self.starter.go_on(built)
-            if (restart or description.compile_cache) and not cold:
+            # A script that has run to find its cells may not run twice in one process.
+            if (restart or description.compile_cache) and not cold and not description.cells:
                 return worker
             self.dismiss([worker])
         seed = self.draw.randrange(1, 2**32) if cold else 0
@@ -92,7 +93,7 @@ class WorkerPool:
         while True:
             worker, start = self._spawn(built, Descent(0, known.route), False), time.monotonic()
             try:
-                loaded = self._load({worker: 0}, checks=True, scout=scouting)
+                loaded = self._load({worker: 0}, checks=True, scout=scouting, describe=True)
                 seconds, imported = time.monotonic() - start, worker.ask(WorkerCalls.imported)
             except WorkerError as error:
                 self.dismiss([worker])
@@ -228,7 +229,9 @@ class WorkerPool:
         self.workers.append(worker := self.starter.start(built, descent, self._readable, cold=cold))
         return worker
 
-    def _load(self, layouts: dict[Worker, int], *, checks: bool = False, scout: bool = False) -> bool:
+    def _load(
+        self, layouts: dict[Worker, int], *, checks: bool = False, scout: bool = False, describe: bool = False
+    ) -> bool:
         """False if a scout wants a framework first."""
         project, workers = self.context.project, list(layouts)
         for worker in self.shuffled(workers):
@@ -243,6 +246,7 @@ class WorkerPool:
                 device=self.device,
                 scout=scout,
                 checks=checks,
+                describe=describe,
             )
         try:
             for worker in workers:

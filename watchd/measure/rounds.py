@@ -96,7 +96,8 @@ class Players:
 
 def play_round(pool: WorkerPool, players: Players, case_rounds: Sequence[CaseRound]) -> Played:
     played, builds, sides, apart = Played(), players.builds, range(len(players.builds)), players.apart
-    order = pool.shuffled(case_rounds)
+    # A script would have to start over to go back.
+    order = list(case_rounds) if case_rounds[0].entries[0].checks[0].rules.adopted else pool.shuffled(case_rounds)
     for running in [[side] for side in pool.shuffled(sides)] if apart else [list(sides)]:
         workers: dict[int, Worker] = {}
         for case_round in order:

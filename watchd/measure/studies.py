@@ -11,8 +11,9 @@ from watchd.errors import Stopped, StopReason
 from watchd.host.context import RunContext
 from watchd.host.environment import usable_cores
 from watchd.host.gpu import wait_until_idle
+from watchd.judge.adopted import judge_any_cell
 from watchd.judge.causes import drift_since, sharing_note
-from watchd.judge.cells import Evidence, incomparable, judge_cell
+from watchd.judge.cells import Evidence, incomparable
 from watchd.judge.findings.symptoms import FAILING
 from watchd.judge.latency.caveats import caveats
 from watchd.judge.latency.standards import Standard, standard_for
@@ -172,7 +173,7 @@ def _judge(
     """In threads: comparing large outputs takes seconds for each cell, most of it in NumPy."""
 
     def judge(seen: Evidence) -> Result:
-        result = judge_cell(seen, standards.get(seen.cell.id), build, machine, context.read)
+        result = judge_any_cell(seen, standards.get(seen.cell.id), build, machine, context.read)
         more = (*caveats(result, seen.rounds), *_past_bandwidth(context, result, seen))
         return replace(result, notes=(*result.notes, *more))
 

@@ -61,6 +61,10 @@ class TimedCell:
         return self.checks[0].capture.timing["clock"] != "wall" and not self.command
 
     @property
+    def adopted(self) -> bool:
+        return self.checks[0].rules.adopted
+
+    @property
     def command(self) -> bool:
         return any(call_cost.command for call_cost in self.call_costs)
 
@@ -124,4 +128,4 @@ def opening_seconds(cells: Sequence[TimedCell]) -> float:
 
 
 def by_case(cells: Sequence[TimedCell]) -> list[list[TimedCell]]:
-    return list(grouped(cells, lambda timed: digest_of(timed.cell.case)).values())
+    return list(grouped(cells, lambda t: t.cell.id if t.adopted else digest_of(t.cell.case)).values())

@@ -121,7 +121,7 @@ class Timing:
         if not self._spares_a_start(group, builds):
             self.pool.drop_resting(builds)
         again = tuple(built.folder for built in builds) in self.pool.resting
-        stay = not confirming and not self.apart and steady
+        stay = not confirming and not self.apart and steady and not group[0].adopted
         ahead = CONFIRMING_ROUNDS if confirming else max(2, SAME_ROUNDS - rounds)
         ahead = ahead if steady or not self.pool.starter.forks(self.candidate) else 1  # or they would share a seed
         start = time.monotonic()  # copying is not charged to the budget

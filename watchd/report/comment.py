@@ -84,6 +84,7 @@ def _reproduce(report: RunReport, candidate: Source | None, options: Options) ->
         *(("--variant", name) for name in chosen.variants),
         *(("--case", f"{key}={text}") for key, texts in chosen.cases.items() for text in texts),
         ("--machine", run.remote and run.machine.name),
+        ("--studies-from", options.studies_from),
         ("--profile", run.profile != "quick" and run.profile),
         ("--budget", options.budget and f"{options.budget:g}"),
         ("--threshold", options.threshold and f"{options.threshold:g}"),

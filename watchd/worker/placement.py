@@ -87,6 +87,9 @@ class Placement:
 class Bound:
     """A variant on one placement. Making it prepares the variant; `first_call` must come before any clock."""
 
+    def __new__(cls, placement: Placement, variant: Variant, cleanup: ExitStack) -> Bound:
+        return super().__new__(variant.bound or cls)
+
     def __init__(self, placement: Placement, variant: Variant, cleanup: ExitStack) -> None:
         self.placement, self.variant, self.cleanup = placement, variant, cleanup
         self.timing = timing_of(placement.study, variant, placement.case)

@@ -56,6 +56,7 @@ class Session:
         device: bool,
         scout: bool,
         checks: bool,
+        describe: bool,
     ) -> Description | None:
         """A scout gives None if it met a framework that was not imported yet. `imported` then names that."""
         # Each process gets a heap of its own shape, so that a lucky layout is noise and not a bias of the build.
@@ -68,7 +69,7 @@ class Session:
         random.seed(SEED)
         held, start = memory.resident(), perf_counter()
         try:
-            self.study = load_study(path)
+            self.study = load_study(path, describe)
         except BaseException:
             if not self.watch.wanted:
                 raise
@@ -92,7 +93,11 @@ class Session:
             self.cleanup.enter_context(context if made else context())  # type: ignore[arg-type, operator]
         gc.freeze()
         # Commands that ran side by side in one build would write each other's files.
-        alone = self.study.apart or any(isinstance(v.call, Command) for v in self.study.variants.values())
+        alone = (
+            self.study.apart
+            or self.study.adopted
+            or any(isinstance(v.call, Command) for v in self.study.variants.values())
+        )
         return Description(
             profiles={name: tuple(cases) for name, cases in self.study.profiles.items()},
             variants=tuple(
@@ -114,6 +119,7 @@ class Session:
             resident=resident,
             compilers=1 if alone else self.study.compilers,
             on_demand=bool(self.study.on_demand),
+            cells=tuple(self.study.cells),
             figures=figures,
         )
 

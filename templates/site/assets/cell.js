@@ -40,7 +40,8 @@
     }
   }
 
-  function drawStrip(u, points, shown) {
+  function drawStrip(u, inView, lanes) {
+    const points = inView.filter((point) => !point.imported), shown = lanes.filter((line) => !imported.includes(line));
     const { ctx, bbox } = u, room = (bbox.width * shown.length) / points.length, roomy = room > px(18), ends = shown.map(() => 0);
     const wordOf = (point) => point.outputs || (point.status === "ok" ? "unchecked" : point.status);
     const middle = (lane) => bbox.top + ((lane + 0.5) * bbox.height) / shown.length;
@@ -70,6 +71,13 @@
     ctx.restore();
   }
 
+  // What the benchmark's own tool measured before. These points belong to no run, and have only a time.
+  const imported = (data.imported ?? []).map(({ machine, marks, time, value, commit }) => (
+    { machine, marks, points: time.map((at, i) => ({ time: at, seconds: value[i], commit: commit[i], machine, imported: true })) }
+  ));
+  const either = (ofRun, ofImport) => (point, ...more) => (point.imported ? ofImport(point) : ofRun(point, ...more));
+  const nothing = () => "";
+
   const interpreted = all.filter((point) => point.interpreted).length;
   const plots = [
     all.some((point) => point.change != null) && {
@@ -82,27 +90,28 @@
       height: () => 190, format: (time) => tick(time, "s"), band: ["least", "most"],
       curves: [["golden_seconds", { stroke: () => colour("quiet"), width: 0.8, points: { show: false } }], ["seconds"]],
     },
-    { title: "Outputs", hint: "", height: (lanes) => 14 + LANE * lanes, range: () => [0, 1], curves: [["none"]], draw: drawStrip },
+    { title: "Outputs", hint: "", height: (lanes) => 14 + LANE * Math.min(lanes, lines.length), range: () => [0, 1], curves: [["none"]], draw: drawStrip },
   ];
   const seen = new Set(all.flatMap((point) => [toneOf(point.latency) !== "plain" && point.latency, point.outputs || point.status]));
 
   showHistory({
-    lines,
+    lines: [...lines, ...imported],
     level: (point) => point.seconds,
     noun: "run",
     plots: plots.filter(Boolean),
     legend: [...WORDS.keys()].filter((word) => word && word !== "ok" && seen.has(word)).map(verdict),
-    describe: (point, several) => [
+    describe: either((point, several) => [
       [el("b", {}, runLink(point)), several && [" ", tag(point.machine)], " ", sourceOf(point)],
       [
         latency(point), " ", changeOf(point), point.seconds != null && " · ", point.golden_seconds != null && `${amount(point.golden_seconds, "s")} → `,
         timeOf(point), point.outputs && [point.seconds != null && " · ", "outputs ", verdict(point.outputs)], alsoWorse(point) && [" · a stage or metric ", verdict(point.word)],
         trials(point) && [" · ", trials(point)],
       ],
-    ],
+    ], (point) => [[el("b", {}, amount(point.seconds, "s")), " · ", moment(point.time), " ", commitLink(point.commit), " ", tag(point.machine)]]),
     columns: [
-      ["started", "", runLink], ["source", "name wide", sourceOf], ["time", "number", timeOf], ["latency", "", latency],
-      ["change [95%]", "", changeOf], ["outputs", "", (point) => verdict(point.outputs)], ["", "", trials],
+      ["started", "", either(runLink, (point) => moment(point.time))], ["source", "name wide", either(sourceOf, (point) => commitLink(point.commit))],
+      ["time", "number", either(timeOf, (point) => amount(point.seconds, "s"))], ["latency", "", either(latency, nothing)],
+      ["change [95%]", "", either(changeOf, nothing)], ["outputs", "", either((point) => verdict(point.outputs), nothing)], ["", "", trials],
     ],
   });
   offerDownloads(data.name, "points", () => all.map((point) => ({

@@ -15,6 +15,7 @@ from watchd.report.headline import findings_in, headline
 
 TRY_NEXT = (
     ("watchd alerts list", "what is open"),
+    ("watchd explain norm", "where the time went"),
     ("watchd bisect norm --good HEAD~3 --bad HEAD", "find the commit that slowed it"),
     ("watchd baseline promote softmax --reason 'only rounding'", "accept the new bits"),
     ("watchd compare HEAD", "after an edit of your own to ops.py"),
@@ -40,7 +41,10 @@ def demo(
         verdict, tone = headline(report)
         label = report.run.build.source.label if report.run.build else ""
         rows.append((label, commit.subject, commit.intent, terminal.line(verdict, terminal.TONES[tone])))
-    findings = [(terminal.word(one.kind), one.cell.label, one.text) for one in findings_in(played[-1][1])]
+    findings: list[tuple[Text | str, ...]] = []
+    for one in findings_in(played[-1][1]):
+        findings.append((terminal.word(one.kind), one.cell.label, one.text))
+        findings += [("", "", terminal.line(one.explanation, "cyan"))] * bool(one.explanation)
     lines: list[Text | str] = [
         *terminal.table(("commit", "subject", "meant as", "measured"), rows, ""),
         "",
