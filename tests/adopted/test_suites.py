@@ -1,7 +1,11 @@
 """Suites written for pytest-benchmark and for asv, with neither tool installed."""
 
+import json
+
 from tests.adopted.test_scripts import LIBRARY, QUICK, verdicts
 from tests.support import git
+from watchd.records.builds import Cell
+from watchd.report.page_paths import cell_page
 
 CONFTEST = """
     import random, pytest
@@ -134,6 +138,23 @@ def test_asv_benchmarks_get_their_parameters_set_up_and_cache(project):
         **{f"lists.{name}": "unchecked" for name in ("Cached.time_wait", "Cached.track_size", "peakmem_block")},
         "lists.mem_list": None,
     }
+
+    past = {
+        "commit_hash": "abc",
+        "date": 1.6e12,
+        "env_name": "py3",
+        "result_columns": ["result", "params"],
+        "version": 2,
+    }
+    past["results"] = {"lists.Lists.time_scale": [[0.5, 0.5, 0.25, 0.5], [["1", "2"], ["'short'", "'long'"]]]}
+    project.watchd("import", project.write("../past.json", json.dumps(past)), expect=0)
+    page = (
+        project.root
+        / ".watchd/site"
+        / cell_page(Cell("speed", {"n": 2, "param2": "short"}, "lists.Lists.time_scale").id)
+    )
+    data = json.loads(page.read_text().partition('id="data" type="application/json">')[2].partition("</script>")[0])
+    assert [(line["machine"], line["value"]) for line in data["imported"]] == [("imported [py3]", [0.25])]
 
     project.edit("library.py", "2.0", "2.0000001")
     project.edit("library.py", "0.0005", "0.005")

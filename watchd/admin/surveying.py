@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-_TIMER = re.compile(r"do_bench(_cudagraph)?(_proton)?|bench_gpu_time\w*")
+_TIMER = re.compile(r"do_bench(_cudagraph)?(_proton)?|do_bench_using_profiling|bench_gpu_time\w*")
 _TORCH_TIMER = re.compile(r"torch\.utils\.benchmark|torch\.utils import .*\bbenchmark\b")
 _CLOCKS = {"perf_counter", "perf_counter_ns", "time", "time_ns", "monotonic", "elapsed_time", "default_timer", "timeit"}
 _RANKS = re.compile(r"init_process_group\(|\bmpi4py\b|init_device_mesh\(")

@@ -56,6 +56,7 @@ class Host:
         assert self.wanted
         variant, session = self.wanted.variant, self.session
         session.study = _study_of(self.study, variant, timed)
+        adapters.synchronizer()()  # its inputs may have been made on another stream
         reached = perf_counter() - self.since
         try:
             session.place(**self.placing)

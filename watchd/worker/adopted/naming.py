@@ -76,20 +76,27 @@ def names_of(frames: list[FrameType], call: Any, given: Name | None = None) -> l
     """The call's name, and those to take if another call has that. `given` is what its timer or report calls it."""
     case, looped = case_at(frames)
     short, long = label_of(call)
+    if given and given.variant:
+        return [Name(given.variant + text, case | given.case) for text in ("", f".{short}", f".{long}")]
     case = {key: value for key, value in case.items() if value != short.partition("(")[0]}
     if given:
         case |= given.case
-        if given.variant:
-            return [Name(given.variant, case), *(Name(f"{given.variant}.{text}", case) for text in (short, long))]
     elif not looped and isinstance(call, FunctionType):
         for name, value in used_by(call).items():
             if not name.isupper() and not callable(value) and not isinstance(value, (float, dict, list)):
-                case = case | {key: one for key, one in spelled(name, value).items() if key == name and key not in case}
-    functions = (one.f_code.co_name for one in reversed(frames) if one.f_globals is frames[0].f_globals)
-    function = next((f"{name}." for name in functions if name != "main" and not name.startswith("<")), "")
+                case |= {key: one for key, one in spelled(name, value).items() if key == name and key not in case}
+    function = next((f"{one.f_code.co_name}." for one in reversed(frames) if _has_a_name(one, frames[0])), "")
     key = next((key for key, value in case.items() if _PROVIDERS.fullmatch(key) and value and type(value) is str), None)
     texts = [short, long] if key is None else [provider := case.pop(key), f"{provider}.{short}", f"{provider}.{long}"]
     return [Name(function + text, case) for text in texts]
+
+
+def _has_a_name(frame: FrameType, script: FrameType) -> bool:
+    """Whether it is a function of the script's that says what is timed. One that is given a function only times it."""
+    code = frame.f_code
+    given = [frame.f_locals.get(name) for name in code.co_varnames[: min(1, code.co_argcount)]]
+    own = frame.f_globals is script.f_globals and code.co_name != "main" and not code.co_name.startswith("<")
+    return own and not any(map(callable, given))
 
 
 def label_of(call: Any, depth: int = 0) -> tuple[str, str]:

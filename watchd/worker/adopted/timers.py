@@ -76,6 +76,7 @@ TIMERS: dict[tuple[str, str], Callable[[Arguments, Meet], Any]] = {
     ("triton.testing", "do_bench_cudagraph"): partial(_do_bench, "graph", False),
     ("triton.testing", "do_bench_proton"): partial(_do_bench, "kernel", True),
     ("triton.testing", "do_bench_cudagraph_proton"): partial(_do_bench, "kernel", True),
+    ("torch._inductor.utils", "do_bench_using_profiling"): partial(_do_bench, "kernel", True),
     **{
         (module, f"bench_gpu_time{suffix}"): partial(_bench_gpu_time, clock)
         for module in ("flashinfer.testing.utils", "flashinfer.testing")
