@@ -46,7 +46,6 @@ class TimedCall:
     gradients: Sequence[Any] = ()  # tensors whose gradients are dropped before each call, and are outputs
     renew: Callable[[], Call] | None = None  # untimed set-up for each call, which gives that call
     collects: bool = True  # whether garbage is collected while it is timed
-    threads: int | None = None
     tracks: str | None = None  # it returns a number in this unit, which is a metric and no output
     threshold: float | None = None
     complaint: str | None = None  # how the benchmark's own assertions fail

@@ -49,7 +49,7 @@ def _torch_timer(given: Arguments, meet: Meet) -> Any:
         function = names.get(getattr(getattr(last, "func", None), "id", ""))
         subject = naming.Text(last, naming.label_of(function)[0] if callable(function) else None)
         name = Name(clipped(str(task.description or "")), labels)
-        _, seconds = meet(TimedCall(call, collects=False, threads=task.num_threads), subject, name)
+        _, seconds = meet(TimedCall(call, collects=False), subject, name)
     number = given.get("number", 1)
     return common.Measurement(number_per_run=number, raw_times=[seconds * number], task_spec=task)
 
