@@ -17,7 +17,7 @@ from watchd.judge.steps.step_alerts import RECENT
 from watchd.records.builds import Cell, Selection
 from watchd.run.recording import Ending, record_ending
 from watchd.store import alerts, runs
-from watchd.store.database import connect, open_store
+from watchd.store.database import open_store
 from watchd.store.goldens import current_goldens
 from watchd.store.spool import Entry
 from watchd.store.steps import known_steps
@@ -31,7 +31,6 @@ class Nights(History):
         super().__init__(workspace, settings)
         self.cells, self.more, self.draw, self.numbers = cells, more, np.random.default_rng(0), count()
         self.run(*(replace(new(cell), **more) for cell in cells))
-        self.held = connect(self.project.database)  # saves loading and checkpointing the file at every write
 
     def result(self, cell, change, machine, verdict=None, noise=0.002):
         """`change` is the code's against the golden, and `machine` slows both sides."""
@@ -218,7 +217,6 @@ def test_each_machine_has_its_own_steps_and_changes_lists_them_all(project):
     nights.past(9, 0, 0.4, run=other)
     assert nights.night() is None
     assert events(nights.after(6, 0, 1.1)) == ["new step"]
-    nights.held.close()
     found = project.watchd("changes", "norm/fused", "--json", expect=0).json["changes"]
     steps = [(one["machine"], one["index"], round(one["change"], 2), one["worse"]) for one in found]
     assert steps == [("h100", 10, -0.2, False), ("local", 22, 0.1, True)]

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forks import Fork
 from watchd.config.project import open_project
 from watchd.host.control import Control
 from watchd.records.builds import Selection
@@ -97,10 +98,14 @@ class Workspace:
         git(self.root, "commit", "--quiet", "--allow-empty", "-m", message)
         return git(self.root, "rev-parse", "HEAD")
 
-    def start(self, *arguments, env=None, python=sys.executable, **options):
+    def start(self, *arguments, env=None, python=None, **options):
+        """With `python`, even this one, the command is no fork, and starts as a user's does."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        argv = [python, "-P", "-m", "watchd", *map(str, arguments)]
-        self.started.append(subprocess.Popen(argv, cwd=self.root, env=os.environ | (env or {}), **options))
+        argv, start = [*map(str, arguments)], Fork
+        if python or sys.platform != "linux" or not options.keys() <= {"stdin", "stdout", "stderr", "text"}:
+            argv, start = [python or sys.executable, "-P", "-m", "watchd", *argv], subprocess.Popen
+        variables = os.environ | {name: os.fspath(value) for name, value in (env or {}).items()}
+        self.started.append(start(argv, cwd=self.root, env=variables, **options))
         return self.started[-1]
 
     def watchd(self, *arguments, expect=None, **options):

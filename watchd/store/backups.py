@@ -9,7 +9,8 @@ import duckdb
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure
 from watchd.files import locked, remove, sync
-from watchd.store.database import Store, connect, files_of, is_held, open_store, opened
+from watchd.store.database import Store, files_of, is_held, open_store, opened
+from watchd.store.engine import connect, quoted
 from watchd.store.schema import migrate, version_of
 
 
@@ -17,11 +18,9 @@ def _copy_into(store: Store, target: Path) -> None:
     """A whole, compact copy that needs no log file beside it."""
     for path in files_of(target):
         remove(path)
-    (name,) = store.column("SELECT current_database()")
-    quoted = str(target).replace("'", "''")
     try:
         store.connection.execute(
-            f"ATTACH '{quoted}' AS copy (TYPE duckdb); COPY FROM DATABASE \"{name}\" TO copy; DETACH copy"
+            f"ATTACH {quoted(target)} AS copy (TYPE duckdb); COPY FROM DATABASE watchd TO copy; DETACH copy"
         )
     except BaseException:
         for path in files_of(target):
@@ -86,8 +85,8 @@ def _copy_and_verify(backup: Path, incoming: Path) -> list[str]:
             migrate(connection)
             # Reading everything makes DuckDB test each block's checksum.
             for (table,) in connection.execute("SELECT table_name FROM duckdb_tables()").fetchall():
-                quoted = table.replace('"', '""')
-                connection.execute(f'SELECT max(hash(COLUMNS(*))) FROM "{quoted}"').fetchall()
+                name = table.replace('"', '""')
+                connection.execute(f'SELECT max(hash(COLUMNS(*))) FROM "{name}"').fetchall()
             return [name for (name,) in connection.execute("SELECT DISTINCT name FROM machines").fetchall()]
     except (duckdb.Error, BadInput) as error:
         why = str(error).splitlines()[0].replace(str(incoming), str(backup))
@@ -97,7 +96,8 @@ def _copy_and_verify(backup: Path, incoming: Path) -> list[str]:
 def _refuse_if_held(project: Project) -> None:
     try:
         if project.database.exists():
-            connect(project.database).close()
+            with connect(project.database):
+                pass
     except duckdb.Error as error:  # anything but a lock is the damage that a restore is for
         if is_held(error):
             raise BadInput("another program holds the database open; close it there") from None

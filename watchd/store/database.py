@@ -5,7 +5,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,16 +18,11 @@ from watchd.config.state import CREATED, DATABASE, copy_folder, keep_copy, recov
 from watchd.errors import BadInput, Failure
 from watchd.files import has_blob, locked, remove, write_atomically
 from watchd.store import spool
+from watchd.store.engine import connect
 from watchd.store.schema import migrate
 from watchd.store.spool import Entry, to_json
 
 T = TypeVar("T")
-CONFIG: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "storage_compatibility_version": "v1.4.0",
-    "threads": 1,
-}
 PATIENCE = 1.0  # seconds to wait for someone's quick query
 # Subqueries over a parameter that lists strings: each of them, and each as `id` beside its `place` in the list.
 _STRINGS = "from_json(?::JSON, '[\"VARCHAR\"]')"
@@ -102,12 +97,6 @@ class Store:
             raise Failure(f"can't {doing} while {self.held_by} holds the database open; close it there")
 
 
-def connect(path: Path, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(path, read_only=read_only, config=CONFIG)
-    connection.execute("SET TimeZone = 'UTC'")
-    return connection
-
-
 def files_of(database: Path) -> Sequence[Path]:
     return database, database.with_name(f"{database.name}.wal")
 
@@ -124,8 +113,8 @@ def open_store(project: Project, machine: str | None = None) -> Iterator[Store]:
 def opened(project: Project) -> Iterator[Store]:
     """For a caller that holds the database lock itself."""
     try:
-        connection, held_by = _connect(project)
-        with connection:
+        with ExitStack() as stack:
+            connection, held_by = _connect(project, stack)
             try:
                 migrate(connection)
             except BadInput as error:
@@ -150,19 +139,20 @@ def _unusable(error: duckdb.Error) -> Failure:
     return Failure(f"the database could not be used: {str(error).splitlines()[0]}{advice}")
 
 
-def _connect(project: Project) -> tuple[duckdb.DuckDBPyConnection, str | None]:
+def _connect(project: Project, stack: ExitStack) -> tuple[duckdb.DuckDBPyConnection, str | None]:
     folder = project.state / "stand-in"
     _ensure_database(project)
     deadline = time.monotonic() + (0 if folder.exists() else PATIENCE)
     while True:
         try:
-            connection = connect(project.database)
+            connection = stack.enter_context(connect(project.database))
         except duckdb.Error as error:
             if not is_held(error):
                 raise _unusable(error) from None
             if time.monotonic() >= deadline:
                 holder = str(error).partition("held in ")[2].partition(")")[0]
-                return connect(_stand_in(project.database, folder)), f"{holder})" if holder else "another program"
+                connection = stack.enter_context(connect(_stand_in(project.database, folder)))
+                return connection, f"{holder})" if holder else "another program"
             time.sleep(0.05)
         else:
             remove(folder)
