@@ -7,7 +7,16 @@ from tests.support import Receiver, Workspace
 
 # Each file runs whole in one process, so these start first, or one of them would end the run alone.
 HEAVY_FILES = ("product/test_faults", "remote/test_ssh", "product/test_releases", "studies/", "kernels/")
-LONG_FILES = (*HEAVY_FILES, "measure/", "bisection/", "judge/test_outputs", "goldens/", "worker/", "alerts/")
+LONG_FILES = (
+    *HEAVY_FILES,
+    "adopted/",
+    "measure/",
+    "bisection/",
+    "judge/test_outputs",
+    "goldens/",
+    "worker/",
+    "alerts/",
+)
 # A test that asks for no other fixture has no project, server or browser. `make test-quick` runs those.
 PLAIN_FIXTURES = {"own_machine_lock", "own_user_folders", "tmp_path", "tmp_path_factory", "monkeypatch", "request"}
 

@@ -98,7 +98,7 @@ def headline(report: RunReport) -> tuple[str, str]:
 
 
 def _stored(run: Run) -> bool:
-    return run.origin not in ("compare", "calibrate")
+    return run.origin not in ("compare", "calibrate", "run")
 
 
 def accept_steps(report: RunReport) -> list[str]:
@@ -120,7 +120,7 @@ def next_steps(report: RunReport, measured: Sequence[Cell] = (), quote: Callable
         steps.append(quote(run.reason if "/" in run.reason.split()[0] else run.reason[0].upper() + run.reason[1:]))
     if kinds & {"wrong", "unstable"}:
         steps.append("Fix the wrong or unstable outputs first: they can't be accepted.")
-    if kinds & {"failed", "timeout"}:
+    if kinds & {"failed", "timeout"} and run.origin != "run":
         steps.append(f"Read the log: watchd logs {run.id}")
     if stored and "vanished" in kinds:
         steps.append(f"If the vanished cells are gone for good: {retire_command(run)}")
