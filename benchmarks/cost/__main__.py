@@ -1,6 +1,7 @@
 """python -m benchmarks.cost FOLDER PART...: times whole commands with default settings. Run nothing else meanwhile.
 
-Parts for a CPU: no-edit, many-cells. For a Hopper GPU: eight-cells, one-percent, swiglu, block_attention, drafter.
+Parts for a CPU: no-edit, many-cells, ten-edits.
+For a Hopper GPU: eight-cells, one-percent, swiglu, block_attention, drafter.
 """
 
 import sys
@@ -13,6 +14,7 @@ from benchmarks.cost import cpu, gpu
 PARTS: dict[str, Callable[[Path], None]] = {
     "no-edit": cpu.no_edit,
     "many-cells": cpu.many_cells,
+    "ten-edits": cpu.ten_edits,
     "eight-cells": gpu.eight_cells,
     "one-percent": gpu.one_percent,
     **{family: partial(gpu.full_profile, family) for family in ("swiglu", "block_attention", "drafter")},

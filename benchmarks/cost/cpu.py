@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.cost.runs import edit_harmlessly, shipped_project, timed_run
-from benchmarks.projects import last_release, write
+from benchmarks.projects import last_release, watchd, write
 
 MANY_CELLS = """
 import work
@@ -39,3 +39,20 @@ def many_cells(folder: Path) -> None:
     timed_run("goldens", root, "--outputs-only")
     edit_harmlessly(root / "work.py")
     timed_run("1,000 cells, a harmless edit", root)
+
+
+def ten_edits(folder: Path) -> None:
+    """Harmless edits to all the code of the shipped studies and the pretrained example. It goes on where it stopped."""
+    shipped, example, tally = folder / "shipped", folder / "pretrained", folder / "edits.txt"
+    if not tally.exists():
+        example.mkdir(parents=True)
+        watchd(example, "init", "--example", "distilgpt2")
+        for root in (shipped_project(shipped), example):
+            timed_run(f"{root.name}, goldens", root, "--outputs-only")
+        tally.write_text("0")
+    for number in range(int(tally.read_text()) + 1, 11):
+        for path in (*(shipped / "kernels").rglob("*.py"), example / "decoding.py"):
+            edit_harmlessly(path)
+        for root in (shipped, example):
+            timed_run(f"{root.name}, edit {number}", root)
+        tally.write_text(str(number))

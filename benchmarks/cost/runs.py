@@ -30,8 +30,14 @@ def timed_run(title: str, root: Path, *arguments: object, release: Path | None =
     outputs = Counter(one["outputs"]["verdict"] if one["outputs"] else one["status"] for one in report["results"])
     change = f", {timed[0]['change']:+.2%}" if len(timed) == 1 and timed[0]["change"] is not None else ""
     in_rounds = sum(study["seconds"] for study in report["studies"])
+    moved = Counter(
+        f"{one['name']} {one['verdict']}"
+        for result in report["results"]
+        for one in result["figures"]
+        if one["verdict"] in ("slower", "worse")
+    )
     print(
         f"{title}: {seconds:.1f} s, {in_rounds:.1f} s of them in rounds; status {done.returncode}; "
-        f"times {dict(verdicts)}{change}; outputs {dict(outputs)}",
+        f"times {dict(verdicts)}{change}; outputs {dict(outputs)}" + f"; figures {dict(moved)}" * bool(moved),
         flush=True,
     )
