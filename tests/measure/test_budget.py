@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.support import run_here, sql
+from tests.support import run_here, sql, wait_for
 
 STUDY = "import k\nfrom watchd import Study\nstudy = Study()\nstudy.variant(k.work)\n"
 KERNEL = "import time\ndef work():\n    time.sleep({})\n    return {}\n"
@@ -35,6 +35,19 @@ def test_changed_bits_are_told_at_once_and_kept_when_the_run_is_stopped(project)
     assert "Regression: 1 changed" in running.communicate(timeout=90)[0]
     assert running.returncode == 1
     assert sql(project, "SELECT state FROM runs ORDER BY sequence") == [("finished",), ("stopped",)]
+    assert sql(project, OPEN) == [("changed",)]
+
+
+def test_changed_bits_are_kept_when_the_run_is_stopped_while_it_repeats_them(project):
+    with_a_golden(project)
+    reached = project.root.parent / "cold"
+    cold = "'/copies/' in os.environ['WATCHD_CACHE']"
+    hangs = f"import os, time\nif {cold}:\n    open({str(reached)!r}, 'w')\n    time.sleep(90)\n"
+    project.write("k.py", hangs + KERNEL.format(0.0005, 2))
+    running = project.start("trigger")
+    wait_for(reached.exists)
+    running.send_signal(signal.SIGTERM)
+    assert "Regression: 1 changed" in running.communicate(timeout=90)[0]
     assert sql(project, OPEN) == [("changed",)]
 
 

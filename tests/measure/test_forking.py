@@ -270,3 +270,15 @@ def test_a_cell_that_lacks_memory_beside_other_compilers_is_checked_alone(projec
     )
     assert [result.status for result in run_here(project).results] == ["ok", "ok"]
     assert {"lacked 0", "lacked 1"} <= {path.name for path in seen.iterdir()}
+
+
+def test_each_confirming_round_has_a_hash_seed_of_its_own_however_dear_the_imports(project, tmp_path, monkeypatch):
+    monkeypatch.setattr("watchd.measure.starting.QUICK_IMPORTS", 0.0)
+    note = f"open({str(tmp_path / 'seeds')!r}, 'a').write(os.environ['PYTHONHASHSEED'] + ' ')"
+    study = "import os, time, watchd\nstudy = watchd.Study()\nstudy.variant(lambda: time.sleep({}), name='v')\n"
+    project.write("studies/s.py", study.format(0.0002))
+    run_here(project, outputs_only=True)
+    project.write("studies/s.py", study.format(0.002) + f"if '/copies/' in __file__: {note}")
+    assert run_here(project).results[0].latency.verdict == "slower"
+    seeds = (tmp_path / "seeds").read_text().split()
+    assert len(set(seeds)) == len(seeds) >= 3

@@ -222,3 +222,13 @@ def test_a_secret_in_the_key_of_an_output_or_an_input_is_kept_nowhere(project, m
     assert [result["reason"] for result in run.json["results"]] == [None, refusal, None]
     assert TOKEN not in run.out + run.err
     assert not [path for path in project.root.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
+
+
+def test_a_secret_in_a_key_that_only_a_timed_call_returns_is_kept_nowhere(project, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    late = "{os.environ['HF_TOKEN'] if 'begin' in {frame.name for frame in traceback.extract_stack()} else 'a': 1.0}"
+    project.write(
+        "studies/s.py", f"import os, traceback, watchd\nstudy = watchd.Study()\nstudy.variant(lambda: {late}, name='v')"
+    )
+    assert project.trigger(expect=3).cell("v")["reason"] == "studies/s.py: the key of an output holds a secret"
+    assert not [path for path in project.root.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]

@@ -8,7 +8,7 @@ from watchd.builds.building import Built
 from watchd.judge.latency.stretches import FULL_READINGS
 from watchd.measure.pool import WorkerPool
 from watchd.measure.precompile import precompile
-from watchd.measure.replies import forget_secret_outputs, keep_artefacts, names_a_secret
+from watchd.measure.replies import keep_artefacts, without_secrets
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
 from watchd.records.evidence import Check, Trouble
@@ -81,10 +81,7 @@ def check_cells(
                 further -= check.stretch[-1].seconds if len(check.stretch) >= FULL_READINGS else 0.0
                 if launches := counted.get(cell.id):
                     check = replace(check, figures=check.figures | {"launches": launches})
-                forget_secret_outputs(project, built.build.source, check.samples)
-                check = project.secrets.cut_from(check)
-                if names_a_secret(project, built.build.source, check):  # all but its names has been cut
-                    raise WorkerError(Trouble("failed", "the key of an output holds a secret"), worker)
+                check = without_secrets(worker, check, check.samples)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
                 tainted = check.taints
             except WorkerError as error:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from watchd.builds.frozen import files_of
 from watchd.config.project import Project
 from watchd.files import put_blob
+from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Artefact, Source
-from watchd.records.evidence import Sample
+from watchd.records.evidence import Sample, Trouble
+
+T = TypeVar("T")
 
 
 def forget_secret_outputs(project: Project, source: Source, samples: Iterable[Sample]) -> None:
@@ -16,6 +20,16 @@ def forget_secret_outputs(project: Project, source: Source, samples: Iterable[Sa
     for digest in {array.digest for array in arrays if array.dtype in ("str", "bytes")}:
         if (blob := project.blobs / digest).exists() and _holds_any(project, blob.read_bytes()):
             _forget(project, source, digest)
+
+
+def without_secrets(worker: Worker, record: T, samples: Iterable[Sample]) -> T:
+    """A reply that holds these samples."""
+    project, source = worker.context.project, worker.built.build.source
+    forget_secret_outputs(project, source, samples)
+    record = project.secrets.cut_from(record)
+    if names_a_secret(project, source, record):  # all but its names has been cut
+        raise WorkerError(Trouble("failed", "the key of an output holds a secret"), worker)
+    return record
 
 
 def _redacted(project: Project, artefact: Artefact) -> Artefact | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from watchd.builds.building import Built
 from watchd.judge.latency.round_plan import Effort
 from watchd.measure.pool import WorkerPool
-from watchd.measure.replies import forget_secret_outputs
+from watchd.measure.replies import without_secrets
 from watchd.measure.starting import Descent
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
@@ -151,16 +151,19 @@ def _play_case(
         if reading.throttled:
             on_device = [entry.cell.id for entry in entries if entry.checks[0].device]
             played.discarded |= dict.fromkeys(on_device, f"the GPU reported {reading.throttled}")
-    played.at = entries
     ids = {entry.variant: entry.cell.id for entry in entries}
     for side, worker in workers.items():
+        played.at = entries
         for variant, report in worker.ask(WorkerCalls.collect).items():
-            forget_secret_outputs(pool.context.project, worker.built.build.source, report.unexpected_outputs)
+            played.at = [entry for entry in entries if entry.variant == variant]
+            odd = report.unexpected_outputs and without_secrets(
+                worker, report.unexpected_outputs, report.unexpected_outputs
+            )
             played.sides[ids[variant], side] = report.side
             if report.prompt:
                 played.prompt.add((ids[variant], side))
             if side == CANDIDATE:
-                played.unexpected_outputs[ids[variant]] = report.unexpected_outputs
+                played.unexpected_outputs[ids[variant]] = odd
     played.seconds += time.monotonic() - began
     played.opening += placing[0]
     played.placing |= dict.fromkeys(ids.values(), placing)

@@ -94,10 +94,15 @@ def measure_study(
         inherit_choices(candidate, golden_builds(workload, cells, build))
         evidence = check_candidate(pool, worker, cells, workload)
         builds = check_goldens(pool, workload, evidence, asked, candidate, build)
-        repeat_new_bits(pool, evidence, asked, candidate)
-
         checked = {key: seen.check for key, seen in evidence.items() if isinstance(seen.check, Check)}
         standards = {key: _standard(pool, workload, check, family) for key, check in checked.items()}
+        try:
+            repeat_new_bits(pool, evidence, asked, candidate)
+        except Stopped:
+            found = _changed_bits(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
+            known += [replace(result, capture=None) for result in found]  # no golden, since they may not repeat
+            raise
+
         timed = _timed_cells(evidence, asked, builds, standards, description.reference, workload)
         pool.device = any(one.checks[0].device for one in timed)
         budget = workload.options.budget or context.project.settings.measure.budget

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 
+from watchd.worker.libc import libc
 from watchd.worker.preloading import change
 
 
@@ -45,7 +46,7 @@ def fork(link: socket.socket, variables: Mapping[str, str | None], folder: str, 
 
 @cache
 def _first_place(variable: str) -> int:
-    getenv = ctypes.CDLL(None).getenv
+    getenv = libc().getenv
     getenv.restype = ctypes.c_void_p
     return int(getenv(variable.encode()))
 
