@@ -110,6 +110,10 @@ def test_what_goes_wrong_in_a_script_is_named_and_stops_no_other_cell(project):
     timer = "def clock(fn):\n    fn()\n"
     project.write("none.py", "print(1)")
     project.write("late.py", timer + "clock(lambda: 1 / 0)\nclock(lambda: abs(-1))\nassert False, 'sums differ'")
+    project.write("package/__init__.py", timer)
+    probe = "for free in [psutil.virtual_memory().available]:\n    clock(lambda: abs(free))"
+    project.write("package/probe.py", f"import psutil\nfrom . import clock\n{probe}")
+    project.write("studies/probe.py", STUDY.format('"package/probe.py", timers="package.clock"'))
     project.write("options.py", "import argparse\nargparse.ArgumentParser().parse_args(['--no'])")
     for name in ("none", "late", "options", "absent"):
         project.write(f"studies/{name}.py", STUDY.format(f'"{name}.py", timers="clock"'))
@@ -117,7 +121,7 @@ def test_what_goes_wrong_in_a_script_is_named_and_stops_no_other_cell(project):
     project.write("studies/mixed.py", STUDY.format('"late.py"') + "study.variant(print)")
     results = project.trigger("--outputs-only", expect=3).json["results"]
     reasons = {(one["study"], one["variant"]): one["reason"] for one in results}
-    assert reasons.pop(("late", "abs")) is None
+    assert reasons.pop(("late", "abs")) is reasons.pop(("probe", "abs")) is None
     expected = {
         ("none", None): "none.py made no call of a timer that watchd knows",
         ("late", "1 / 0"): "late.py:3: ZeroDivisionError",

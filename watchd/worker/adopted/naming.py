@@ -105,7 +105,7 @@ def label_of(call: Any, depth: int = 0) -> tuple[str, str]:
         return _label_of_text(*call)
     while isinstance(call, partial):
         call = call.func
-    name = getattr(call, "__name__", None)
+    name = getattr(call, "__name__", None) or getattr(call, "_name", None)  # the second is a custom operator's
     if name != "<lambda>" or (body := _lambda_body(call.__code__, str(call.__globals__.get("__file__")))) is None:
         name = name.strip("<>") if isinstance(name, str) else type(call).__name__
         return name, name

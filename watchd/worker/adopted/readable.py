@@ -51,7 +51,7 @@ class Reading:
             self.leaves += value is not None
             return unplaced(value)
         if adapter := adapters.owner(value):
-            if getattr(value.dtype, "kind", "") == "O":
+            if getattr(getattr(value, "dtype", None), "kind", "") == "O":
                 return self._read(value.tolist(), depth + 1)
             self.arrays += 1
             return _abridged(adapter, value)

@@ -12,6 +12,7 @@ from watchd.worker.adopted import naming, seeding
 from watchd.worker.adopted.calls import Name, TimedCall
 from watchd.worker.adopted.running import Leave, Waiting
 from watchd.worker.faults import build_root, print_traceback
+from watchd.worker.isolation import compiling
 
 # They time candidates of their own, and need the real timer.
 _TUNERS = ("autotun", "/torch/_inductor/")
@@ -70,6 +71,7 @@ class ScriptRun:
     def _once(self, timed: TimedCall) -> tuple[Any, float]:
         """A call that fails does so again as its own cell, and stops no other."""
         seeding.seed()
+        compiling.renew_limits()  # or the calls on the way would use up those of the wanted one
         try:
             return timed.once()
         except Exception as error:

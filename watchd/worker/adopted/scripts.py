@@ -1,6 +1,7 @@
 """`study.script`: runs a script as `python` would, with its timers taken over."""
 
 import ast
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from watchd.study import Skip
 from watchd.study_adopted import Adopted
-from watchd.worker.adopted import reports, seeding, timers
+from watchd.worker.adopted import free_memory, reports, seeding, timers
 from watchd.worker.adopted.calls import Name
 from watchd.worker.adopted.patching import replace
 from watchd.worker.adopted.running import Waiting
@@ -66,6 +67,7 @@ def _execute(run: ScriptRun, adopted: Adopted, scripts: Sequence[Adopted]) -> No
     run.script = {} if adopted is scripts[0] else {"script": " ".join((path.stem, *adopted.args))}
     main, module = sys.modules["__main__"], ModuleType("__main__")
     vars(module).update(__file__=str(path), __watchd_timer__=timers.own_helper, __watchd_loop__=_enter_loop)
+    module.__package__ = _package_of(path)
     sys.modules["__main__"], sys.argv[:], ScriptRun.current = module, [str(path), *adopted.args], run
     os.chdir(Path(build_root(), adopted.cwd))
     seeding.seed()
@@ -77,6 +79,12 @@ def _execute(run: ScriptRun, adopted: Adopted, scripts: Sequence[Adopted]) -> No
             raise Refusal(f"{adopted.path} exited with {leaving.code!r}; the log has what it printed") from None
     finally:
         sys.modules["__main__"], ScriptRun.current = main, None
+
+
+def _package_of(path: Path) -> str | None:
+    """For the relative imports of a script that is meant for `python -m`."""
+    folders = itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)
+    return ".".join(reversed([folder.name for folder in folders])) or None
 
 
 def _enter_loop() -> None:
@@ -91,6 +99,7 @@ def _prepare(folder: Path, helpers: tuple[str, ...]) -> None:
     os.environ["MPLBACKEND"] = "agg"  # `show` would wait for a window to be closed
     timers.take_over()
     reports.take_over()
+    free_memory.hold_steady()
     for module, _, name in (helper.replace(":", ".").rpartition(".") for helper in helpers):
         if module:
             replace(module, name, timers.own_helper)
