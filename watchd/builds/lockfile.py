@@ -150,3 +150,23 @@ def locked_packages(lock: str) -> dict[str, str]:
             continue
         packages[package_name(name)] = f"{version} ({content[:8]})".lstrip() if content else version
     return dict(sorted(packages.items()))
+
+
+def with_lines(lock: str, other: str, names: Sequence[str]) -> str:
+    """The lock, with these packages as the other has them, and with the options of both."""
+
+    def named(line: str) -> bool:
+        return not locked_packages(line).keys().isdisjoint(names)
+
+    options = [line for line in (*lock.splitlines(), *other.splitlines()) if line.startswith("--")]
+    # uv takes one main index, and the later lock knows where the later releases are.
+    main = [line for line in options if line.startswith("--index-url")]
+    kept = [line for line in lock.splitlines() if not named(line)]
+    lines = dict.fromkeys([*options, *kept, *filter(named, other.splitlines())])
+    return "".join(f"{line}\n" for line in lines if line not in main or line == main[-1])
+
+
+def with_version(lock: str, name: str, version: str) -> str:
+    """The package is taken from the same index, with no hashes."""
+    line = next(line for line in lock.splitlines() if name in locked_packages(line))
+    return lock.replace(f"{line}\n", f"{name}=={version}{''.join(line.partition(FROM)[1:])}\n")

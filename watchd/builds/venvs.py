@@ -6,8 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from watchd.builds.frozen import scratch_tree, unpack
-from watchd.builds.lockfile import by_index, has_option, local_path, lock_lines, refuse_other_tools, requirement_texts
+from watchd.builds.frozen import files_of, scratch_tree, unpack
+from watchd.builds.lockfile import (
+    FROM,
+    by_index,
+    has_option,
+    local_path,
+    lock_lines,
+    locked_packages,
+    refuse_other_tools,
+    requirement_texts,
+)
 from watchd.builds.seals import is_whole, write_seal
 from watchd.config.project import Project
 from watchd.errors import BadInput, Failure, Unbuilt
@@ -17,6 +26,7 @@ from watchd.host.interpreters import OWN_VARIABLES, python_path
 from watchd.host.processes import run_logged
 from watchd.records.builds import Build, Source, SourceFile, digest_of
 
+MOST_RELEASES = 60
 _EMIT = ("--emit-index-url", "--emit-find-links", "--emit-build-options", "--emit-index-annotation")
 
 
@@ -51,6 +61,45 @@ def _compile(context: RunContext, source: Source, tree: Path, file: Path, *, pre
     options += ["--no-header", "--no-annotate", *_EMIT]
     run_uv(context, tree, f"{source.requirements} could not be resolved", "pip", "compile", file, *options)
     return answer.read_text()
+
+
+def releases_between(
+    context: RunContext, source: Source, lock: str, name: str, one: str, other: str
+) -> list[str] | None:
+    """From `one` towards `other`, as the lock's indexes offer them. None for a package that is no pinned release.
+
+    uv lists no versions, so it is asked again and again for the newest one below the last.
+    """
+    lines = lock.splitlines()
+    pin = next(line for line in lines if name in locked_packages(line))
+    if "==" not in pin.partition(" @ ")[0] or not all(re.fullmatch(r"\d[\w.+!]*", version) for version in (one, other)):
+        return None
+    options, project = [line for line in lines if line.startswith("--")], context.project
+    with _laid_out(project, source, files_of(project.blobs, source)) as tree:
+        wanted, answer = tree / ".watchd-wanted.txt", tree.with_name("release.txt")
+
+        def newest(bounds: str) -> str | None:
+            answer.unlink(missing_ok=True)  # uv would prefer what is in it
+            wanted.write_text("\n".join([*options, f"{name}{bounds}"]))
+            python = f"--python={python_path(project.root, source.python)}"
+            arguments = ("pip", "compile", str(wanted), "--no-deps", "--no-header", python, f"--output-file={answer}")
+            try:
+                run_uv(context, tree, "its index did not answer", *arguments, index=pin.partition(FROM)[2])
+            except Unbuilt as error:
+                if "No solution found" not in str(error):
+                    raise
+                return None
+            return locked_packages(answer.read_text()).get(name)
+
+        for low, high in ((one, other), (other, one)):  # an upgrade, or else a downgrade
+            found: list[str] = []
+            while release := newest(f">{low.partition('+')[0]},<{high.partition('+')[0]}"):
+                if len(found) == MOST_RELEASES:
+                    raise Failure(f"there are more than {MOST_RELEASES}")
+                found.append(high := release)
+            if found:
+                return found[::-1] if low == one else found
+    return []
 
 
 def _requirements_file(project: Project, tree: Path, name: str) -> Path:

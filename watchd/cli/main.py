@@ -16,6 +16,7 @@ from watchd.cli.commands.calibrate_doctor import calibrate, doctor
 from watchd.cli.commands.changes import changes
 from watchd.cli.commands.daemon_status import daemon, status
 from watchd.cli.commands.demo import demo
+from watchd.cli.commands.explain import explain
 from watchd.cli.commands.import_export import export, import_
 from watchd.cli.commands.init_list import init, list_studies
 from watchd.cli.commands.logs_cancel import cancel, logs
@@ -34,7 +35,7 @@ app.command("list")(list_studies)
 app.command()(run)
 for command in (trigger, compare, daemon, status, logs, cancel, calibrate, doctor, backup, restore, prune):
     app.command()(command)
-for other in (demo, publish, serve, changes, bisect):
+for other in (demo, publish, serve, changes, bisect, explain):
     app.command()(other)
 app.command("import")(import_)
 app.command()(export)

@@ -85,6 +85,7 @@ class MeasureSettings:
     budget: Positive | None = None
     device: Annotated[int, Meta(ge=0)] = 0
     timeout: Positive = 600
+    explain: Annotated[float, Meta(ge=0, le=1e9)] = 120
     threads: Count = 1
     fork: bool = True
     ratchet: bool = True

@@ -11,11 +11,13 @@ from watchd.judge.latency.speedups import with_speedup
 from watchd.judge.latency.standards import Standard
 from watchd.judge.latency.stretches import judge_leaks
 from watchd.judge.outputs import verdicts as outputs
+from watchd.judge.outputs.accuracy import accuracy
 from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.differences import Read
 from watchd.judge.outputs.inputs import folded, naming_inputs
 from watchd.records.builds import Build, Capture, Cell, Golden, Machine, Source
 from watchd.records.evidence import Check, Round, Sample, Trouble
+from watchd.records.explanations import Accuracy
 from watchd.records.results import Outputs, Result
 
 
@@ -32,6 +34,7 @@ class Evidence:
     later: Sequence[Sample] = ()  # outputs of other calls and processes, where they differed
     rounds: Sequence[Round] = ()
     trouble: Trouble | None = None  # what ended its rounds
+    golden_reference: Capture | None = None  # what the reference gave in its own golden
 
     @property
     def stored(self) -> Capture | None:
@@ -78,6 +81,8 @@ def judge_cell(seen: Evidence, standard: Standard | None, build: Build, machine:
     versus, notes = outputs.against_reference(check, reference, read) if reference else (None, [])
     unlike = incomparable(check.capture, seen.today or seen.stored)
     verdict = unsound or _against_golden(seen, check, unlike is not None, build, machine, read)
+    if verdict and verdict.verdict in ("changed", "wrong") and reference:
+        verdict = replace(verdict, accuracy=_accuracy(seen, check, reference, read))
     # Before an output becomes golden: NaNs that repeat would be guarded as faithfully as numbers.
     if verdict and verdict.verdict in ("new", "changed") and (lost := outputs.nonfinite_in(check.capture.output, read)):
         notes.append(f"the output is NaN or infinite in {lost:,} of its elements")
@@ -138,6 +143,23 @@ def _against_golden(
         since = f"since it was recorded: {listed(differing)}"
         return replace(verdict, reason="; ".join(filter(None, (verdict.reason, since))))
     return verdict
+
+
+def _accuracy(seen: Evidence, check: Check, reference: Check, read: Read) -> Accuracy | None:
+    """Where the reference has changed too, the old one and the new one must agree."""
+    ours = check.capture
+    # The stored bits are what `changed` is about, but a large output's were not kept.
+    goldens = [one for one in (seen.stored, seen.today) if one and one.inputs == ours.inputs]
+    if check.rules.against_reference == "no" or reference.capture.inputs != ours.inputs:
+        return None
+
+    def against(truth: Capture) -> Accuracy | None:
+        return next(filter(None, (accuracy(one.output, ours.output, truth.output, read) for one in goldens)), None)
+
+    found, former = against(reference.capture), seen.golden_reference
+    if found and former and former.inputs == ours.inputs and former.output != reference.capture.output:
+        return found if (other := against(former)) and other.verdict == found.verdict else None
+    return found
 
 
 def _with_figures(result: Result, seen: Evidence, check: Check, standard: Standard) -> Result:

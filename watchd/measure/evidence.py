@@ -1,11 +1,11 @@
 """The untimed evidence on a study's cells: from the candidate, from each golden, and from a second process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from watchd.builds.building import Built
-from watchd.builds.tuning import inherit_choices
+from watchd.builds.tuning import inherit_choices, restore_choices
 from watchd.errors import Failure
 from watchd.judge.cells import Evidence
 from watchd.judge.latency.stretches import accumulates
@@ -41,13 +41,16 @@ def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], wor
     return evidence
 
 
-def golden_builds(workload: Workload, cells: Sequence[Cell], build: Builder) -> Iterator[Built]:
-    """Of these cells, as far as they build. `check_goldens` reports the others."""
+def hand_on_choices(workload: Workload, cells: Sequence[Cell], candidate: Built, build: Builder) -> None:
+    """The candidate starts from the goldens' autotuning, as far as their packages are its own."""
     asked = {cell.id for cell in cells}
-    sources = {repr(one.build.source): one.build.source for one in workload.goldens if one.cell.id in asked}
-    for source in sources.values():
-        with suppress(Failure):
-            yield build(source)
+    goldens = [golden for golden in workload.goldens if golden.cell.id in asked]
+    for group in grouped(goldens, lambda golden: repr(golden.build.source)).values():
+        with suppress(Failure):  # `check_goldens` reports it
+            built = build(group[0].build.source)
+            if built.build.environment == candidate.build.environment:
+                restore_choices(candidate, [golden.capture for golden in group])
+                inherit_choices(candidate, [built])
 
 
 def check_goldens(
@@ -66,6 +69,7 @@ def check_goldens(
         cells = [seen.cell for seen in group]
         try:
             built = build(group[0].golden_source)
+            restore_choices(built, [seen.golden.capture for seen in group if seen.golden])
             inherit_choices(built, [ours])
             same = built.build.id == ours.build.id
             reruns = {s.cell.id: s.check for s in group} if same else _rerun(pool, built, group, bool(workload.rival))
@@ -75,6 +79,10 @@ def check_goldens(
         group = [replace(seen, golden_build=built.build, rerun=reruns.get(seen.cell.id)) for seen in group]
         evidence |= {seen.cell.id: seen for seen in group} | _respelled(pool, built, group)
         builds |= {cell.id: built for cell in cells}
+    reference = pool.descriptions[ours.build.id].reference
+    for key in asked:
+        if theirs := evidence.get(replace(evidence[key].cell, variant=reference).id):
+            evidence[key] = replace(evidence[key], golden_reference=theirs.today or theirs.stored)
     return builds
 
 

@@ -1,12 +1,12 @@
 """Measures one study: checks both sides, repeats what could become a golden, times, and judges."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
 from watchd.builds.building import Built
-from watchd.builds.tuning import inherit_choices
 from watchd.errors import Stopped, StopReason
 from watchd.host.context import RunContext
 from watchd.host.environment import usable_cores
@@ -20,7 +20,8 @@ from watchd.judge.latency.standards import Standard, standard_for
 from watchd.judge.selection import all_cells, cells_of, coverage_of, refuse_unknown, vanished
 from watchd.measure.attribution import StudyState, name_causes, with_upgrades
 from watchd.measure.checks import located
-from watchd.measure.evidence import Builder, check_candidate, check_goldens, dropped, golden_builds, repeat_new_bits
+from watchd.measure.evidence import Builder, check_candidate, check_goldens, dropped, hand_on_choices, repeat_new_bits
+from watchd.measure.explaining.findings import explain
 from watchd.measure.fork_servers import ForkServers
 from watchd.measure.late_calls import with_late_calls
 from watchd.measure.pool import WorkerPool
@@ -61,7 +62,7 @@ def measure_study(
     servers: ForkServers, workload: Workload, study: str, candidate: Built, build: Builder, machine: Machine
 ) -> StudyReport:
     """Its results are empty if the selection matches none of its cells, or if it is on demand and not named."""
-    context = servers.context
+    context, start = servers.context, time.monotonic()
     known: list[Result] = []
     with _keeping(study, known), WorkerPool(servers, study) as pool:
         context.show(f"{study}: loading")
@@ -91,7 +92,7 @@ def measure_study(
         cells = [cell for cell in cells if workload.options.selection.allows(cell)]
         asked, family = {cell.id for cell in cells}, len(cells) * len(workload.studies)
 
-        inherit_choices(candidate, golden_builds(workload, cells, build))
+        hand_on_choices(workload, cells, candidate, build)
         evidence = check_candidate(pool, worker, cells, workload)
         builds = check_goldens(pool, workload, evidence, asked, candidate, build)
         checked = {key: seen.check for key, seen in evidence.items() if isinstance(seen.check, Check)}
@@ -121,7 +122,8 @@ def measure_study(
         context.show(f"{study}: comparing outputs")
         results = _judge(context, [evidence[cell.id] for cell in cells], standards, candidate.build, machine)
         results = with_late_calls(timing, results)
-        results = name_causes(StudyState(pool, build, candidate, evidence, standards, budget), results, builds)
+        state = StudyState(pool, build, candidate, evidence, standards, budget)
+        results = name_causes(state, results, builds)
         if workload.options.outputs_only:
             untimed = {one.cell.id for one in timed}
             results = [replace(result, untimed=result.cell.id in untimed) for result in results]
@@ -132,6 +134,9 @@ def measure_study(
         summaries = summarise(pool, candidate, results, notes) if description.summaries else ()
         present = all_cells(study, description)
         gone = vanished(workload, study, present) + dropped(pool, workload, build, present)
+        judged = time.monotonic()
+        results = explain(state, results, builds, workload.options.explain, judged - start)
+        explaining = time.monotonic() - judged if any(result.explanation for result in results) else 0.0
     return StudyReport(
         study,
         (*results, *gone),
@@ -145,6 +150,7 @@ def measure_study(
         cells=present,
         coverage=coverage_of(study, description, workload.options.profile),
         sharing_note=sharing,
+        explaining=explaining,
     )
 
 

@@ -182,6 +182,7 @@ class StudyReport:
     coverage: Coverage | None = None
     partial: bool = False  # it was stopped in its rounds, and holds only the cells that had other bits
     sharing_note: str | None = None  # the one of `notes` that says that both sides share an interpreter
+    explaining: float = 0.0  # seconds
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a worker can be asked, and what it answers. The worker's `Session` carries these requests out."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from watchd.records.builds import Artefact, Case
 from watchd.records.evidence import Check, Description, Sample, Side, Trouble
@@ -53,6 +53,72 @@ class Preloaded:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Launch:
+    """A Triton kernel as one call launched it first. Triton's interpreter has no machine code."""
+
+    name: str
+    source: str
+    settings: dict[str, str]  # the grid, the warps and the constants
+    machine_code: str = ""
+    registers: int | None = None
+    spills: int | None = None
+
+
+@dataclass(frozen=True)
+class Inspected:
+    prepares: bool
+    launches: tuple[Launch, ...]
+    counts: dict[str, float]  # of compilations and graph breaks, until the first call has ended
+
+
+@dataclass(frozen=True)
+class Node:
+    """A place in a profile's tree. A function of the user's has one for each of its lines, side by side."""
+
+    parent: int  # its index; the root has -1
+    name: str
+    kind: Literal["root", "function", "library", "operator", "kernel", "wait"]
+    where: str | None
+    code: str | None
+    calls: float  # these three are for each call of the variant
+    events: float  # of the tracer, each of which has added to its time
+    seconds: tuple[float, ...]  # its own, in each turn
+
+
+@dataclass(frozen=True)
+class Profile:
+    nodes: tuple[Node, ...]  # parents first
+    overhead: float  # seconds for each event
+    counts: dict[str, float]  # of compilations, for each call
+    trace: Artefact
+
+
+@dataclass(frozen=True)
+class Step:
+    """An operator as it ran. A value is known by a digest of its bits."""
+
+    name: str  # empty for a buffer that is only allocated, or read whole after writes to its parts
+    kind: Literal["kernel", "operator", "function"]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    passive: bool = False  # it computes nothing from its inputs: a view, or a constant
+    module: str | None = None
+    where: str | None = None
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class Flow:
+    """The steps of one call."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]
+    read: tuple[str, ...] = ()  # numbers that Python took out of arrays
+    faithful: bool = True  # its outputs are those of a call that nobody watched
+    whole: bool = True  # no step was left out
+
+
 class WorkerCalls(Protocol):
     """Arguments are keyword-only, since mypy holds an implementation to their names only then."""
 
@@ -100,5 +166,10 @@ class WorkerCalls(Protocol):
         self, *, variant: str, calls: int, lead: int, sample: bool, last: bool, core: int | None
     ) -> int | None: ...
     def collect(self) -> dict[str, Collected]: ...
+    def inspect(self, *, variant: str) -> Inspected: ...
+    def profile(self, *, calls: int) -> None: ...
+    def profiled(self) -> Profile: ...
+    def follow(self, *, lines: bool, prepare: bool) -> Flow: ...
+    def impose(self, *, choices: dict[str, str]) -> None: ...
     def summarise(self, *, cells: list[dict[str, Any]]) -> tuple[Summary, ...]: ...
     def close(self) -> None: ...

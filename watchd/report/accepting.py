@@ -45,15 +45,19 @@ def offers(
 
     def cause(own: list[Symptom]) -> Hashable:
         ways = frozenset((one.kind, one.figure, one.cause, one.golden and one.golden.digest, onset(one)) for one in own)
-        return own[0].cell.study, own[0].cell.variant, ways
+        return own[0].cell.study, own[0].cell.variant, ways, any(one.less_accurate for one in own)
 
     barred = {one.cell.id for one in symptoms if one.kind in BARRING}
     acceptable = (one for one in symptoms if one.kind in ACCEPTABLE and one.cell.id not in barred)
     found = []
     for group in grouped(grouped(acceptable, lambda one: one.cell.id).values(), cause).values():
-        cells, kinds = tuple(own[0].cell for own in group), tuple(dict.fromkeys(one.kind for one in group[0]))
+        cells, kinds = tuple(own[0].cell for own in group), tuple(dict.fromkeys(map(_word, group[0])))
         found.append(Offer(cells, kinds, accept_command(run, cells, measured)))
     return found
+
+
+def _word(symptom: Symptom) -> str:
+    return "less accurate" if symptom.less_accurate else symptom.kind
 
 
 def accept_command(run: Run, cells: Sequence[Cell], measured: Sequence[Cell] = ()) -> str:

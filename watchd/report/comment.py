@@ -50,7 +50,11 @@ def _extent(report: RunReport) -> str:
 
 
 def _findings(report: RunReport) -> list[str]:
-    lines = [f"- **{one.kind}** {_code(one.cell.label)}: {_code(one.text)}" for one in findings_in(report)]
+    lines = [
+        f"- **{one.kind}{', and less accurate' * one.less_accurate}** {_code(one.cell.label)}: {_code(one.text)}"
+        + (f"  \n  {_code(one.explanation)}" if one.explanation else "")
+        for one in findings_in(report)
+    ]
     lines += [
         f"- **probably slower** {_code(result.cell.label)}: {_code(phrases.latency(result.latency))}"
         for result in probably_slower(report)

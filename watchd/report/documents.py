@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import msgspec
 
 from watchd.judge.findings.symptoms import TROUBLES, symptoms_of, verdicts_of
-from watchd.records.alerts import KINDS, Finding, Silence, Symptom
+from watchd.records.alerts import Finding, Silence, Symptom
 from watchd.records.bisections import Culprit
 from watchd.records.builds import Cell, Golden, fields_of
 from watchd.records.results import Result, RunReport, as_one
@@ -25,6 +25,8 @@ def cell_json(cell: Cell) -> dict[str, Any]:
 
 def result_json(result: Result) -> dict[str, Any]:
     fields = msgspec.to_builtins(result)
+    if result.explanation:
+        del fields["explanation"]["flame"]  # it is drawn on the run's page
     hidden = ("cell", "capture", "golden_source")
     return cell_json(result.cell) | {name: value for name, value in fields.items() if name not in hidden}
 
@@ -32,7 +34,8 @@ def result_json(result: Result) -> dict[str, Any]:
 def run_json(report: RunReport) -> dict[str, Any]:
     run = report.run
     studies = [
-        fields_of(study, "study", "budget", "seconds", "notes", "summaries", "gpu") | {"machine": run.machine.name}
+        fields_of(study, "study", "budget", "seconds", "explaining", "notes", "summaries", "gpu")
+        | {"machine": run.machine.name}
         for study in report.studies
     ]
     return {
@@ -69,7 +72,8 @@ def golden_json(golden: Golden) -> dict[str, Any]:
 
 
 def symptom_json(symptom: Symptom) -> dict[str, Any]:
-    return cell_json(symptom.cell) | {"kind": symptom.kind, "severity": KINDS[symptom.kind], "text": symptom.text}
+    own = fields_of(symptom, "kind", "severity", "text")
+    return cell_json(symptom.cell) | own | {"explanation": symptom.explanation or None}
 
 
 def finding_json(finding: Finding, silences: Sequence[Silence], culprit: Culprit | None = None) -> dict[str, Any]:

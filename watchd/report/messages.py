@@ -121,6 +121,9 @@ def _commands(run: Run, notices: Sequence[Notice]) -> tuple[str | None, str | No
     """To reproduce the run's worst finding, and to accept all of these that can be."""
     own = _open(run, notices)
     acceptable = [one.symptom.cell for one in own if one.symptom.kind in ACCEPTABLE]
+    # A fall in accuracy is never accepted along with something else.
+    fallen = [one.symptom.cell for one in own if one.symptom.less_accurate]
+    acceptable = [cell for cell in acceptable if cell not in fallen] or acceptable
     retire = retire_command(run) if any(one.symptom.kind == "vanished" for one in own) else None
     steps = [one.finding for one in own if one.symptom.kind in ACKNOWLEDGED]
     ack = f"watchd alerts ack {' '.join(steps)}" if 0 < len(steps) <= SLACK_LINES else None
@@ -255,10 +258,12 @@ def _notice_text(run: Run, notice: Notice, name_machine: bool) -> str:
     symptom = notice.symptom
     again = _AGAIN.get(symptom.kind) if notice.event == "worse" else None
     title = (again or _EVENTS[notice.event]).format(kind=symptom.kind)
+    title += ", and less accurate" * (symptom.less_accurate and notice.event != "recovered")
     title += f" on {run.machine.name}" if name_machine else ""
     title += f": {phrases.shorten(symptom.cell.label, 300)}" if symptom.cell.study else ""
     where = ", ".join(filter(None, (_commits(run, symptom), f"finding {notice.finding}")))
-    lines = (title, f"it was: {symptom.text}") if notice.event == "recovered" else (title, symptom.text, where)
+    told = (title, symptom.text, *filter(None, [symptom.explanation]), where)
+    lines = (title, f"it was: {symptom.text}") if notice.event == "recovered" else told
     return "\n".join(map(phrases.printable, lines))
 
 

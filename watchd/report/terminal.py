@@ -82,13 +82,16 @@ def _findings(report: RunReport) -> list[Text]:
             lines += _differences(outputs)
         else:
             lines.append(line(f"    {symptom.text}"))
+        lines += [line(f"    {symptom.explanation}", "cyan")] if symptom.explanation else []
     if len(findings) > MOST_FINDINGS:
         lines.append(line(f"and {len(findings) - MOST_FINDINGS} more, marked below"))
     return [Text(), *lines] if lines else []
 
 
 def _differences(outputs: Outputs) -> list[Text]:
-    why = "; ".join(filter(None, (outputs.reason, outputs.cause and f"cause: {outputs.cause}")))
+    why = "; ".join(
+        filter(None, (outputs.reason, phrases.accuracy(outputs.accuracy), outputs.cause and f"cause: {outputs.cause}"))
+    )
     lines = [line(f"    {why}")] if why else []
     shown, more = phrases.first_differences(outputs, MOST_DIFFERENCES)
     for difference in shown:

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 
+from watchd.records.explanations import Accuracy
 from watchd.records.results import Difference, Figure, Latency, Outputs, Reference, Result
 
 MOST_ULP = 1_000_000  # past this the count says nothing that the absolute error doesn't
@@ -184,4 +185,13 @@ def first_differences(found: Outputs, most: int) -> tuple[list[Difference], str]
 def outputs(found: Outputs) -> str:
     shown, more = first_differences(found, 1)
     parts = (difference(one, brief=True) for one in shown)
-    return "; ".join(filter(None, (found.reason, *parts, more, found.cause and f"cause: {found.cause}")))
+    cause = found.cause and f"cause: {found.cause}"
+    return "; ".join(filter(None, (found.reason, *parts, more, accuracy(found.accuracy), cause)))
+
+
+def accuracy(found: Accuracy | None) -> str:
+    if found is None:
+        return ""
+    verdict = {"worse": "accuracy fell", "same": "as accurate as before", "better": "accuracy rose"}[found.verdict]
+    was, now = ("non-finite" if error is None else f"{error:.2g}" for error in (found.golden, found.candidate))
+    return f"{verdict} (relative error {was} → {now}{' in output ' + found.output if found.output else ''})"

@@ -10,26 +10,43 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from watchd.study import Study
 from watchd.study_commands import Command
-from watchd.worker import adapters, forking, preloading, resources
+from watchd.worker import adapters, autotuning, forking, preloading, resources
 from watchd.worker.calls import by_name, enter
 from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
 from watchd.worker.libc import libc
 from watchd.worker.loading import load_study, unmet
 from watchd.worker.placement import SEED, Bound, Placement
-from watchd.worker.records import Array, Attached, Check, Collected, Declared, Description, Imported, Preloaded, Summary
+from watchd.worker.records import (
+    Array,
+    Attached,
+    Check,
+    Collected,
+    Declared,
+    Description,
+    Flow,
+    Imported,
+    Inspected,
+    Preloaded,
+    Profile,
+    Summary,
+)
 from watchd.worker.timing import memory
 from watchd.worker.trials import Trials
 from watchd.worker.values.build_paths import Spelling
 from watchd.worker.values.outputs import MARKED
 
+if TYPE_CHECKING:
+    from watchd.worker.explaining.subject import Subject
+
 
 class Session:
     study: Study
+    subject: "Subject"  # the cell that is being explained
 
     def __init__(self, link: socket.socket) -> None:
         self.link = link
@@ -66,6 +83,7 @@ class Session:
         self.imports.install()
         self.watch = preloading.ImportWatch(scout, checks)
         sys.meta_path.insert(1, self.watch)
+        autotuning.install()
         random.seed(SEED)
         held, start = memory.resident(), perf_counter()
         try:
@@ -78,6 +96,7 @@ class Session:
         figures: dict[str, float | None] = {"import_time": perf_counter() - start}
         figures |= {"import_memory": max(0, memory.resident() - held)} if held else {}
         self.watch.scout = False
+        self.watch.variables |= autotuning.hold(bool(self.study.compile_cache))
         self.imports.refuse_hidden()
         self.shared: dict[str, Callable[[], Any]] = {
             name: cache(partial(self._make, name)) for name in self.study.makers
@@ -150,7 +169,7 @@ class Session:
         assert self.placement
         declared = self.study.variants[variant]
         Spelling.former, Spelling.used = former, False
-        with ExitStack() as cleanup:
+        with ExitStack() as cleanup, autotuning.recording() as choices:
             if isinstance(declared.call, Command):
                 bound, found = check_command(self.placement, declared, cleanup, self.blobs, self.imports.checkout, deep)
             else:
@@ -161,6 +180,7 @@ class Session:
             if attach:
                 bound.cleanup = cleanup.pop_all()
                 self.checked = bound, found.call_cost.seconds if found.call_cost else None
+        vars(found.capture)["choices"] = choices
         return found
 
     def attach(self) -> Attached:
@@ -195,6 +215,28 @@ class Session:
         for adapter in adapters.active():
             adapter.release()
         return reports
+
+    def inspect(self, variant: str) -> Inspected:
+        """Makes the variant the subject of `profile` and `follow`."""
+        from watchd.worker.explaining.subject import Subject
+
+        assert self.placement
+        self.subject = Subject(self.placement, self.study.variants[variant])
+        self.placement.cleanup.callback(delattr, self, "subject")
+        return self.subject.inspect()
+
+    def profile(self, calls: int) -> None:
+        self.subject.profile(calls)
+
+    def profiled(self) -> Profile:
+        """All turns of `profile` together."""
+        return self.subject.profiler.report(self.blobs)
+
+    def follow(self, lines: bool, prepare: bool) -> Flow:
+        return self.subject.follow(lines, prepare)
+
+    def impose(self, choices: dict[str, str]) -> None:
+        autotuning.impose(choices)
 
     def summarise(self, cells: list[dict[str, Any]]) -> tuple[Summary, ...]:
         from watchd.worker.summaries import summarise

@@ -105,6 +105,7 @@ def _clearly_worse(symptom: Symptom, said: Symptom) -> bool:
         or new.nonfinite > old.nonfinite
         or new.unsized > old.unsized
         or new.failure != old.failure
+        or (symptom.less_accurate > said.less_accurate and symptom.mark != said.mark)
         # Other bits are no news while they are known to be about as far off.
         or (symptom.mark != said.mark and (symptom.kind not in OUTPUT_KINDS or new.unsized))
     )

@@ -7,7 +7,7 @@ from functools import partial
 from watchd.records.alerts import KINDS, Extent, Symptom
 from watchd.records.builds import Cell
 from watchd.records.results import Outputs, Result, RunReport, StudyReport
-from watchd.text import phrases
+from watchd.text import explaining, phrases
 
 FAILING = ("wrong", "unstable", "changed", "slower", "worse")
 CAN_FAIL = (*FAILING, "faster", "better", "inconclusive", "new", "close", "unchecked", "skipped", "vanished")
@@ -70,7 +70,8 @@ def symptoms_of(result: Result) -> list[Symptom]:
         # A slower call makes its stages, its first call and its p99 slower: one finding, which names the stages.
         stages = [phrases.figure(figure) for figure in figures if figure.name.startswith("stage:")]
         text = "; ".join([phrases.latency(latency, result.interpreted), *stages])
-        found.append(symptom("slower", text, "", latency.change, latency.low, latency.high, cause=latency.cause))
+        sizes, where = (latency.change, latency.low, latency.high), explaining.time_line(result.explanation)
+        found.append(symptom("slower", text, "", *sizes, cause=latency.cause, explanation=where))
         follow = "first_call", "p99", "host_time"
         figures = [figure for figure in figures if not figure.name.startswith("stage:") and figure.name not in follow]
     for figure in figures:
@@ -100,6 +101,8 @@ def _output_symptom(outputs: Outputs, result: Result) -> Symptom:
         golden=result.golden_source,
         extent=Extent(error, outputs.relative or 0.0, outputs.nonfinite, unsized, cause_mark(reason), each, count),
         unlike_reference=wrong and bool(outputs.differences),  # a variant's own check gives no differences
+        less_accurate=bool(outputs.accuracy and outputs.accuracy.verdict == "worse"),
+        explanation=explaining.bits_line(result.explanation, unstable=outputs.verdict == "unstable"),
     )
 
 
@@ -126,4 +129,4 @@ def _too_noisy(results: Sequence[Result]) -> str | None:
 
 
 def worst_first(symptom: Symptom) -> tuple[int, float, str]:
-    return list(KINDS).index(symptom.kind), -symptom.size, symptom.cell.label
+    return 2 * list(KINDS).index(symptom.kind) - symptom.less_accurate, -symptom.size, symptom.cell.label

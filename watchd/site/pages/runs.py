@@ -14,7 +14,7 @@ from watchd.records.builds import Golden, Source, digest_of, grouped
 from watchd.records.evidence import GpuReading
 from watchd.records.results import Result, Run, RunReport
 from watchd.records.site import Attachment, RunDetails
-from watchd.report import headline, page_paths
+from watchd.report import explanations, headline, page_paths
 from watchd.report.accepting import ACCEPTABLE, Offer
 from watchd.report.messages import in_order
 from watchd.site.pages import columns
@@ -44,9 +44,9 @@ class Shown:
     event: str = ""  # of the run's message, where no result shows it
 
     @property
-    def likeness(self) -> tuple[str, str, str, bool]:
+    def likeness(self) -> tuple[str, str, str, bool, bool]:
         """The page folds those that are alike, but never an open one under one that has been dealt with."""
-        return self.symptom.kind, self.symptom.cell.study, self.event, bool(self.fates)
+        return self.symptom.kind, self.symptom.cell.study, self.event, bool(self.fates), self.symptom.less_accurate
 
 
 class RunPages:
@@ -126,6 +126,7 @@ class RunPages:
             more_findings=len(shown) > MOST_FINDINGS,
             results=results,
             offers=offers,
+            explanations=explanations,
             comparisons=self._comparisons(run),
             attachments=attachments,
             readings=_readings([reading for study in known.studies for reading in study.gpu]),

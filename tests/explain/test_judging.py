@@ -1,0 +1,153 @@
+"""The pure parts of explaining: aligning flows, ranking profiles, accuracy and the search."""
+
+import hashlib
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from watchd.builds.lockfile import with_lines, with_version
+from watchd.judge.explanation.bits import ALREADY, UNFAITHFUL, VANISHED, first_difference
+from watchd.judge.explanation.kernels import kernel_changes
+from watchd.judge.explanation.search import boundary
+from watchd.judge.explanation.time import Profiles
+from watchd.judge.outputs.accuracy import accuracy
+from watchd.records.builds import Array, Artefact, Output
+from watchd.records.explanations import Flame
+from watchd.records.results import Latency
+from watchd.records.worker_protocol import Flow, Launch, Node, Profile, Step
+from watchd.report.explanations import boxes
+from watchd.text.explaining import kernel
+
+
+def flow_of(program, changed=None, detours=(), weight="w"):
+    """Each step takes earlier values. A detour reaches the same value through one that the other side never has."""
+    values, steps = ["x", weight], []
+    for number, taken in enumerate(program):
+        inputs = tuple(values[place] for place in taken)
+        values.append(hashlib.md5(repr((number, inputs, number == changed)).encode()).hexdigest())
+        if number in detours:
+            steps.append(Step("detour", "operator", inputs, inputs := (f"{values[-1]}'",)))
+        steps.append(Step(f"op{number}", "operator", inputs, (values[-1],)))
+    return Flow(tuple(steps), (values[-1],))
+
+
+def test_the_changed_operator_is_found_among_harmless_detours():
+    for seed in range(200):
+        draw = random.Random(seed)
+        program = [(number + 1, draw.randrange(number + 2)) for number in range(draw.randint(2, 40))]
+        changed, *others = draw.sample(range(len(program)), len(program))
+        golden, candidate = flow_of(program, None, others[::3]), flow_of(program, changed, others[1::3])
+        found, doubt = first_difference(golden, candidate)
+        assert (found.operator, found.certain, doubt) == (f"op{changed}", True, None)
+
+
+def test_what_was_not_seen_is_not_stated_as_certain():
+    program = [(0,), (1, 2), (3,)]
+    golden, changed = flow_of(program), flow_of(program, 1)
+    found, doubt = first_difference(golden, flow_of(program, weight="other"))
+    assert (found.operator, found.certain, doubt) == ("op1", False, ALREADY)
+    found, doubt = first_difference(golden, Flow(changed.steps, changed.outputs, faithful=False))
+    assert (found.operator, found.certain, doubt) == ("op1", False, UNFAITHFUL)
+    assert first_difference(golden, golden) == (None, VANISHED)
+
+
+def profile_of(times, draw, kind="operator", shift=0):
+    """One operator on each line. A fifth of the turns are disturbed."""
+    nodes = [Node(-1, "(the call)", "root", None, None, 0, 0, (0.0,) * 15)]
+    for line, (name, seconds) in enumerate(times.items(), 1 + shift):
+        turns = tuple(seconds * draw.uniform(0.98, 1.02) * (1 + 2 * (draw.random() < 0.2)) for _ in range(15))
+        nodes.append(Node(0, "f", "function", f"m.py:{line}", f"y = {name}(x)", 1, 0, (0.0,) * 15))
+        nodes.append(Node(len(nodes) - 1, name, kind, None, None, 1, 0, turns))
+    return Profile(tuple(nodes), 0.0, {}, Artefact("", "", 0))
+
+
+def slower_by(seconds):
+    return Latency("slower", seconds, None, None, 1 + seconds, 9, 0.01, golden_seconds=1.0)
+
+
+def test_a_planted_rise_is_ranked_first_and_noise_is_never_certain():
+    for seed in range(100):
+        draw = random.Random(seed)
+        weights = [draw.expovariate(1) for _ in range(8)]
+        times = {f"op{number}": weight / sum(weights) for number, weight in enumerate(weights)}
+        golden, planted = profile_of(times, draw), draw.randrange(8)
+        candidate = profile_of(times | {f"op{planted}": times[f"op{planted}"] + 0.2}, draw, shift=5)
+        (first, *_), _ = Profiles(golden, candidate, slower_by(0.2)).rises(device=False, host=True)
+        assert (first.name, first.where) == (f"op{planted}", f"m.py:{planted + 6}")
+        rises, reason = Profiles(golden, profile_of(times, draw), slower_by(0.2)).rises(device=False, host=True)
+        assert not any(rise.certain for rise in rises)
+    assert reason.startswith("the profile does not account for the slowdown")
+
+
+def test_a_rise_in_many_places_has_no_certain_one():
+    draw, times = random.Random(0), dict.fromkeys("abcd", 0.25)
+    both = Profiles(profile_of(times, draw), profile_of(dict.fromkeys(times, 0.5), draw), slower_by(1.0))
+    rises, reason = both.rises(device=False, host=True)
+    assert [(round(rise.share, 1) in (0.2, 0.3), rise.certain) for rise in rises] == [(True, False)] * 4 and not reason
+
+
+def test_kernels_that_came_went_or_changed_are_named():
+    was = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "8"}, "--:-:-:-:2\tFADD R1, R2", 96, 0)
+    now = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "4"}, "--:-:-:-:4\tFMUL R7, R2", 168, 24)
+    changes = kernel_changes([was], [now], [], {"k": [1, 1], "gemm": [2, 2], "sort": [0, 1], "scan": [1, 0]})
+    assert [kernel(change) for change in changes] == [
+        "k: its code and launch changed (num_warps=8 → num_warps=4, 96 → 168 registers, 0 → 24 spills)",
+        "sort was added",
+        "scan was removed",
+    ]
+    assert changes[0].diff.endswith("-FADD R, R\n+FMUL R, R") and not kernel_changes([was], [was], [], {})
+
+
+def test_a_flame_graph_shows_what_is_gone_and_colours_own_time():
+    flames = [Flame(0, "call", 2, 4), Flame(1, "gone", 1, 0), Flame(1, "new", 0, 3), Flame(2, "sort", 0, 3)]
+    shapes = [(box.left, box.width, round(box.heat, 2)) for box in boxes(flames)]
+    assert shapes == [(0, 1, 0), (0, 0.25, -0.33), (0.25, 0.75, 0), (0.25, 0.75, 1)]
+
+
+def judged(*values):
+    blobs = {str(place): value.tobytes() for place, value in enumerate(values)}
+    arrays = (Array("y", one.dtype.name, one.shape, str(place), one.nbytes) for place, one in enumerate(values))
+    outputs = [Output(array.digest, "*", (array,)) for array in arrays]
+    return accuracy(*outputs, lambda digest, start, length: blobs[digest][start : start + length])
+
+
+@pytest.mark.parametrize("columns", [1, 4, 256])
+def test_another_order_of_summing_is_as_accurate_and_a_shorter_type_is_not(columns):
+    for seed in range(20):
+        x = np.random.default_rng(seed).standard_normal((columns, 2048), np.float32) + np.float32(0.1)
+        exact, pairwise, serial = x.astype(np.float64).sum(1), x.sum(1), x.cumsum(1)[:, -1].copy()
+        coarse = x.astype(ml_dtypes.bfloat16).cumsum(1)[:, -1].astype(np.float32)
+        for reference in (exact, pairwise):
+            assert judged(pairwise, serial, reference).verdict == "same"
+            assert judged(pairwise, coarse, reference).verdict == "worse"
+        found = judged(coarse, pairwise, exact)
+        assert found.verdict == "better"
+        assert found.golden == pytest.approx(np.linalg.norm(coarse - exact) / np.linalg.norm(exact))
+
+
+def test_accuracy_of_short_types_nans_and_integers():
+    exact = np.random.default_rng(0).standard_normal(1000)
+    rounded, twice, off = ((exact * scale).astype(ml_dtypes.bfloat16) for scale in (1, 1.002, 1.03))
+    assert [judged(rounded, other, exact).verdict for other in (twice, off)] == ["same", "worse"]
+    lost = rounded.copy()
+    lost[3] = np.nan
+    assert (judged(rounded, lost, exact).verdict, judged(rounded, lost, exact).candidate) == ("worse", None)
+    assert judged(np.arange(4), np.arange(4) + 1, np.arange(4)) is None
+
+
+def test_the_search_ends_at_the_first_bad_change_or_spans_those_that_do_not_run():
+    for seed in range(300):
+        draw = random.Random(seed)
+        count = draw.randint(1, 30)
+        first, broken = draw.randint(1, count), {number for number in range(1, count) if draw.random() < 0.3}
+        good, bad = boundary(count, lambda n: None if n in broken else n >= first)  # noqa: B023
+        assert good < first <= bad and not {good, bad} & broken and set(range(good + 1, bad)) <= broken
+
+
+def test_locks_are_mixed_by_package():
+    old, new = "--no-index\na==1\nb==1\nc==1\n", "--no-index\na==2 --hash=sha256:00  # from i=u\nb==2\nd==1\n"
+    mixed = with_lines(old, new, ["a", "c", "d"])
+    assert mixed == "--no-index\nb==1\na==2 --hash=sha256:00  # from i=u\nd==1\n"
+    assert with_version(mixed, "a", "1.5") == "--no-index\nb==1\na==1.5  # from i=u\nd==1\n"

@@ -1,0 +1,82 @@
+"""Sees Triton's launches, compiled or interpreted."""
+
+import inspect
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from watchd.worker.records import Launch
+
+MOST_KERNELS = 32
+_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+
+# Is given the kernel, its arguments by name, and the launch itself, which it must call.
+Around = Callable[[Any, dict[str, Any], Callable[[], Any]], Any]
+
+
+@contextmanager
+def intercepted(around: Around) -> Iterator[None]:
+    with ExitStack() as undo:
+        for module, name in (("jit", "JITFunction"), ("interpreter", "InterpretedFunction")):
+            if kind := getattr(sys.modules.get(f"triton.runtime.{module}"), name, None):
+                undo.callback(setattr, kind, "run", kind.run)
+                kind.run = _wrapped(kind.run, around)
+        yield
+
+
+def _wrapped(run: Any, around: Around) -> Any:
+    def launch(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
+        itself = partial(run, kernel, *arguments, **keywords)
+        named = dict(zip(kernel.arg_names, arguments, strict=False)) | keywords
+        return itself() if keywords.get("warmup") else around(kernel, named, itself)
+
+    return launch
+
+
+def is_interpreted(kernel: Any) -> bool:
+    return type(kernel).__name__ == "InterpretedFunction"
+
+
+@contextmanager
+def described() -> Iterator[list[Launch]]:
+    """The list is filled at the end."""
+    seen: dict[str, tuple[Any, dict[str, Any], Any]] = {}
+
+    def around(kernel: Any, named: dict[str, Any], launch: Callable[[], Any]) -> Any:
+        compiled = launch()
+        if (name := kernel.fn.__name__) not in seen and len(seen) < MOST_KERNELS:
+            seen[name] = kernel, _settings(kernel, named), compiled
+        return compiled
+
+    found: list[Launch] = []
+    with intercepted(around):
+        yield found
+    for name, (kernel, settings, compiled) in seen.items():
+        source = "\n".join(_sources(kernel.fn, set()))
+        if is_interpreted(kernel):
+            found.append(Launch(name=name, source=source, settings=settings))
+            continue
+        code = compiled.asm["sass" if "cubin" in compiled.asm else "amdgcn"]
+        use = {"registers": compiled.n_regs, "spills": compiled.n_spills}
+        found.append(Launch(name=name, source=source, settings=settings, machine_code=code, **use))
+
+
+def _settings(kernel: Any, named: dict[str, Any]) -> dict[str, str]:
+    parameters = inspect.signature(kernel.fn).parameters.values()
+    constants = [one.name for one in parameters if "constexpr" in str(one.annotation)]
+    grid = named["grid"](named) if callable(named["grid"]) else named["grid"]
+    given = {name: named[name] for name in (*_OPTIONS, *constants) if named.get(name) is not None}
+    return {"grid": str(tuple(grid))} | {name: str(getattr(one, "__name__", one)) for name, one in given.items()}
+
+
+def _sources(function: Any, seen: set[Any]) -> Iterator[str]:
+    """With the Triton functions that it calls."""
+    seen.add(function)
+    yield textwrap.dedent(inspect.getsource(function))
+    for name in function.__code__.co_names:
+        other = function.__globals__.get(name)
+        if type(other).__name__ in ("JITFunction", "InterpretedFunction") and other.fn not in seen:
+            yield from _sources(other.fn, seen)
