@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import importlib
 import sys
 import textwrap
 
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 
 from watchd.worker.adopted import naming
+from watchd.worker.adopted.patching import on_import
 from watchd.worker.adopted.readable import Reading
 from watchd.worker.adopted.writes import Snapshot
+from watchd.worker.preloading import ImportWatch
 
 NAMED = {
     "for n in (1, 2):\n for provider in 'ab':\n  ms = timer(lambda: len([n]))": ["a n=1", "b n=1", "a n=2", "b n=2"],
@@ -81,3 +84,12 @@ def test_what_a_closure_writes_is_taken_back():
     step()
     snapshot.restore()
     assert (len(snapshot.arrays), model.state["sum"].tolist()) == (1, [0, 0, 0])
+
+
+def test_a_framework_that_is_changed_as_it_loads_is_still_noted_for_the_fork_server(tmp_path, monkeypatch):
+    (tmp_path / "optax.py").write_text("seed = None")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", [watch := ImportWatch(), *sys.meta_path])
+    on_import("optax", lambda module: setattr(module, "seed", 0))
+    importlib.import_module("optax")
+    assert (sys.modules.pop("optax").seed, [one.module for one in watch.imports]) == (0, ["optax"])

@@ -173,7 +173,7 @@ TRITON = """
 def test_tritons_and_pytorchs_timers_keep_their_meaning(project):
     project.write("bench.py", TRITON)
     project.write("studies/bench.py", STUDY.format('"bench.py"'))
-    first = project.trigger(expect=0)
+    first = project.trigger("--outputs-only", expect=0)
     points = [f"{line} M={size} N={size} dtype=float32 plot=sums" for size in (2, 4) for line in ("add", "mul")]
     shapes = "x=float32[4] weight=float32[4]"
     others = [f"in_place.weight.add_ {shapes}", f"in_place.w * x * k {shapes} label=product"]

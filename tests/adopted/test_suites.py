@@ -63,7 +63,7 @@ def test_pytest_benchmarks_run_with_their_own_fixtures_and_parameters(project):
     project.commit()
     assert "Next: watchd trigger" in project.watchd("init", "--adopt", expect=0).out
     project.commit()
-    first = project.trigger(expect=0)
+    first = project.trigger("--outputs-only", expect=0)
     watched = ["test_scale n=1", "test_scale n=2", "TestWaiting.test_wait id=one", "test_pedantic"]
     others = {"test_object": "unchecked", "test_generator": "unchecked", "test_skipped": None}
     assert verdicts(first, "outputs") == dict.fromkeys(watched, "new") | others

@@ -28,6 +28,7 @@ FRAMEWORKS = frozenset({
 _COMPILER_KEYS = {"triton.runtime.cache": "triton_key", "torch._inductor.codecache": "torch_key"}
 # With this, asking PyTorch whether there is a GPU does not start CUDA.
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_IMPORTER = "_find_and_load_unlocked"
 # What watchd itself has replaced for an adopted benchmark, by module. That is no patch of the build's.
 OWN_PATCHES: patches.Namespaces = {}
 
@@ -51,10 +52,13 @@ class ImportWatch:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
         self.asked.add(top := name.partition(".")[0])
         # `importlib.util.find_spec` asks too, and imports nothing. Another finder may pass the question on.
-        if top not in FRAMEWORKS or all(sys._getframe(up).f_code.co_name != "_find_and_load_unlocked" for up in (2, 3)):
+        if top not in FRAMEWORKS or _IMPORTER not in (sys._getframe(2).f_code.co_name, sys._getframe(3).f_code.co_name):
             return
         self.imports.append(Import(module=name, changes=_sorted(changes_since(self.variables))))
-        self.folders.update(entry for entry in sys.path if entry not in self.path and not entry.endswith("/studies"))
+        added = (entry for entry in sys.path if entry not in self.path and not entry.endswith("/studies"))
+        self.folders.update(
+            entry for entry in added if not entry.endswith("/setuptools/_vendor")
+        )  # which it adds itself
         if self.scout and name == top and threading.current_thread() is threading.main_thread():
             self.wanted = self.wanted or self._report(self.imports[-1:])  # now, before a `finally` undoes anything
             raise FrameworkWanted
