@@ -34,7 +34,7 @@ def rows(found: Explanation) -> list[tuple[str, ...]]:
         (
             f"{rise.share:.0%}",
             f"{rise.kind} {rise.name}",
-            *(phrases.amount(seconds or None, "s") for seconds in (rise.golden, rise.candidate)),
+            *(phrases.amount(seconds, "s") if seconds else "0" for seconds in (rise.golden, rise.candidate)),
             explaining.pair(*rise.calls),
             rise.where or "",
             rise.code or "",

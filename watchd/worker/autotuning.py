@@ -90,6 +90,10 @@ class _Choices(dict[Any, Any]):
     def __init__(self, tuner: Any) -> None:
         self.tuner = tuner
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """`torch.compile` copies autotuners."""
+        return dict, (dict(self),)
+
     def __contains__(self, key: object) -> bool:
         if not super().__contains__(key):
             self._adopt(key)

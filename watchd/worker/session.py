@@ -225,8 +225,11 @@ class Session:
         self.placement.cleanup.callback(delattr, self, "subject")
         return self.subject.inspect()
 
-    def profile(self, calls: int) -> None:
+    def profile(self, calls: int, core: int | None) -> int | None:
+        """One turn. The sides hand their core on, as in `trial`."""
+        _move_to(core)
         self.subject.profile(calls)
+        return _core()
 
     def profiled(self) -> Profile:
         """All turns of `profile` together."""

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
+from os.path import commonprefix
 from typing import Any
 
 from watchd.records.explanations import Choice, KernelChange
@@ -11,6 +12,8 @@ from watchd.records.worker_protocol import Launch
 MOST_KERNELS = 12
 MOST_DIFF_LINES = 120  # of the source, and of the machine code
 MOST_COMPARED = 4000  # lines; difflib takes quadratic time
+# Registers are dealt anew at the smallest edit, and the targets of all jumps move.
+_NUMBERING = re.compile(r"(\bU?[RP](?=\d)|\b(?:BRA|BSSY|CALL)\b.*(?=0x))\w+|\.reuse")
 
 
 def other_choices(golden: Mapping[str, str], candidate: Mapping[str, str]) -> tuple[Choice, ...]:
@@ -64,10 +67,12 @@ def _differing(was: Mapping[str, str], now: Mapping[str, str]) -> tuple[str, str
 
 
 def _diff(title: str, was: str, now: str) -> str:
-    # Registers are dealt anew at the smallest edit, and the first column of SASS is only its scheduling.
     if title == "machine code":
-        was, now = (re.sub(r"(?m)^\S*:\S*\t|(?<=\b[RP])\d+|(?<=\bU[RP])\d+|\.reuse", "", text) for text in (was, now))
-    before, after = (text.splitlines()[:MOST_COMPARED] for text in (was, now))
+        was, now = (_NUMBERING.sub(r"\1", text) for text in (was, now))
+    before, after = was.splitlines(), now.splitlines()
+    skipped = len(commonprefix([before, after])) if max(len(before), len(after)) > MOST_COMPARED else 0
+    title += f" from line {skipped + 1:,}" if skipped else ""
+    before, after = (side[skipped : skipped + MOST_COMPARED] for side in (before, after))
     lines = list(difflib.unified_diff(before, after, f"golden {title}", f"candidate {title}", lineterm="", n=2))
     more = [f"@@ and {len(lines) - MOST_DIFF_LINES:,} more lines @@"] if len(lines) > MOST_DIFF_LINES else []
     return "\n".join([*(line[:200] for line in lines[:MOST_DIFF_LINES]), *more])

@@ -15,6 +15,7 @@ from watchd.text import phrases
 MOST_RISES = 8
 LEAST_SHARE = 0.03
 ACCOUNTED = 0.5  # the share of a slowdown that must be found, and that a place must have to be certain
+OWN_SECONDS = 1e-4  # of the root's time, this much may be watchd's own work around a call
 MOST_BOXES = 150
 MOST_BOX_DEPTH = 40
 
@@ -147,7 +148,8 @@ def _costs(side: int, profile: Profile, overhead: float) -> Sequence[Cost]:
         # PyTorch's two wrappers around each module would be most of a flame graph's height.
         wrapper = node.name.endswith(("._wrapped_call_impl", "._call_impl"))
         path = (*(above.path if above else ()), *[node.name] * (not wrapper))
-        costs.append(Cost(side, node, line, path, np.maximum(np.array(node.seconds) - node.events * overhead, 0)))
+        ours = node.events * overhead if above else OWN_SECONDS
+        costs.append(Cost(side, node, line, path, np.maximum(np.array(node.seconds) - ours, 0)))
     return costs
 
 

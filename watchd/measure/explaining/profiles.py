@@ -18,9 +18,10 @@ from watchd.records.results import Latency
 from watchd.records.worker_protocol import Inspected, Profile, WorkerCalls
 
 TURN_SECONDS = 0.005
-MOST_CALLS = 20  # in a turn
+MOST_CALLS = 100  # in a turn
 FEWEST_TURNS, MOST_TURNS = 5, 40
-CLEAR_CHANGE = 0.5  # a smaller slowdown gets more turns, as far as the time allows
+# Past a moment, a slowdown of 100% needs no more than the fewest turns, and one of 10% all that the time allows.
+MOMENT = 0.5
 
 
 def explain_time(
@@ -31,9 +32,7 @@ def explain_time(
     timing, device = seen.check.capture.timing, seen.check.device
     most = 1 if timing.get("mutates") else MOST_CALLS  # each of those has its own copy of the inputs
     calls = min(most, math.ceil(TURN_SECONDS / (latency.seconds or 1)))
-    turns = min(
-        MOST_TURNS, max(2 * FEWEST_TURNS, math.ceil(FEWEST_TURNS * CLEAR_CHANGE / max(latency.change or 0, 0.01)))
-    )
+    turns, seconds = MOST_TURNS, min(seconds, MOMENT / min(1, max(latency.change or 0, 0.01)) ** 2)
     inspected: list[Inspected] = []
     profiles: list[Profile] = []
     for workers in sides.groups(builds):
@@ -64,10 +63,10 @@ def explain_time(
 
 
 def _take_turns(sides: Sides, workers: list[Worker], calls: int, turns: int, seconds: float) -> int:
-    start = time.monotonic()
+    start, core = time.monotonic(), None
     for turn in range(1, turns + 1):
         for worker in sides.pool.shuffled(workers):
-            sides.ask([worker], WorkerCalls.profile, calls=calls)
+            (core,) = sides.ask([worker], WorkerCalls.profile, calls=calls, core=core)
         spent = time.monotonic() - start
         hurried = seconds < math.inf and turn > 1 and 3 * spent / turn > sides.left()
         if hurried or (turn >= FEWEST_TURNS and spent > seconds):

@@ -1,11 +1,17 @@
 """Sees Triton's launches, compiled or interpreted."""
 
+import importlib
 import inspect
+import re
+import subprocess
 import sys
+import tempfile
 import textwrap
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from watchd.worker.records import Launch
@@ -54,19 +60,36 @@ def described() -> Iterator[list[Launch]]:
     found: list[Launch] = []
     with intercepted(around):
         yield found
-    for name, (kernel, settings, compiled) in seen.items():
-        source = "\n".join(_sources(kernel.fn, set()))
-        if is_interpreted(kernel):
-            found.append(Launch(name=name, source=source, settings=settings))
-            continue
-        code = compiled.asm["sass" if "cubin" in compiled.asm else "amdgcn"]
-        use = {"registers": compiled.n_regs, "spills": compiled.n_spills}
-        found.append(Launch(name=name, source=source, settings=settings, machine_code=code, **use))
+    with ThreadPoolExecutor(4) as pool:  # the disassembler takes half a second to start
+        found += pool.map(lambda one: _launch(*one), seen.values())
+
+
+def _launch(kernel: Any, settings: dict[str, str], compiled: Any) -> Launch:
+    name, source = kernel.fn.__name__, "\n".join(_sources(kernel.fn, set()))
+    if is_interpreted(kernel):
+        return Launch(name=name, source=source, settings=settings)
+    use = {"registers": compiled.n_regs, "spills": compiled.n_spills}
+    return Launch(name=name, source=source, settings=settings, machine_code=machine_code(compiled), **use)
+
+
+def machine_code(compiled: Any) -> str:
+    """Without the paths and line numbers that differ between any two builds. PTX stands in if there is no cuobjdump."""
+    if "cubin" in compiled.asm:
+        # Triton's own `asm["sass"]` ends after 4,096 instructions.
+        with suppress(Exception), tempfile.NamedTemporaryFile() as cubin:
+            Path(cubin.name).write_bytes(compiled.asm["cubin"])
+            tool = importlib.import_module("triton.tools.disasm").path_to_cuobjdump()
+            listing = subprocess.run([tool, "-sass", cubin.name], capture_output=True, text=True, check=True).stdout
+            return "\n".join(re.findall(r"(?m)^\s*/\*[0-9a-f]+\*/\s*(.*?)\s*;", listing))
+    text = re.split(r"\.section\s+\.debug", compiled.asm.get("ptx") or compiled.asm.get("amdgcn", ""))[0]
+    lines = (re.sub(r"(//|\s;).*", "", line).strip() for line in text.splitlines())
+    return "\n".join(line for line in lines if line and not re.match(r"\.loc\s|\.file|(\$L__|\.L)tmp", line))
 
 
 def _settings(kernel: Any, named: dict[str, Any]) -> dict[str, str]:
     parameters = inspect.signature(kernel.fn).parameters.values()
     constants = [one.name for one in parameters if "constexpr" in str(one.annotation)]
+    named = {one.name: one.default for one in parameters if one.default is not one.empty} | named
     grid = named["grid"](named) if callable(named["grid"]) else named["grid"]
     given = {name: named[name] for name in (*_OPTIONS, *constants) if named.get(name) is not None}
     return {"grid": str(tuple(grid))} | {name: str(getattr(one, "__name__", one)) for name, one in given.items()}

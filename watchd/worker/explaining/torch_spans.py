@@ -11,6 +11,7 @@ from watchd.worker.explaining.spans import Span
 
 _WAITS = re.compile(r"(cuda|cu|hip)(\w*Synchronize|Memcpy)")
 _RUNTIME = re.compile(r"(cuda|cu|hip)[A-Z]")
+_PROFILERS = ("Activity Buffer Request", "Buffer Flush", "Command Buffer Full")  # CUPTI's notes, and no operators
 # Numbers and hashes that the compiler gives out, and that would match nothing on the other side.
 _SERIAL = re.compile(r"(?<=^Torch-Compiled Region):.*|(?<=CompiledFxGraph) .*|(?<=^triton_)(\w+?)_\d+$")
 
@@ -31,7 +32,7 @@ def recorded(spans: list[Span]) -> Iterator[None]:
             spans.append(Span(name, "kernel", start, end, lane, sent.get(event.correlation_id(), start)))
         elif _WAITS.match(name):
             spans.append(Span(name, "wait", start, end))
-        elif not _RUNTIME.match(name) and name != "Activity Buffer Request":  # the profiler's own
+        elif not _RUNTIME.match(name) and name not in _PROFILERS:
             spans.append(Span(name, "operator", start, end))
 
 
