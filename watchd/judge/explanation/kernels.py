@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 from watchd.records.explanations import Choice, KernelChange
@@ -70,7 +70,8 @@ def _diff(title: str, was: str, now: str) -> str:
     if title == "machine code":
         was, now = (_NUMBERING.sub(r"\1", text) for text in (was, now))
     before, after = was.splitlines(), now.splitlines()
-    skipped = len(commonprefix([before, after])) if max(len(before), len(after)) > MOST_COMPARED else 0
+    equal = sum(takewhile(bool, map(str.__eq__, before, after)))
+    skipped = equal if max(len(before), len(after)) > MOST_COMPARED else 0
     title += f" from line {skipped + 1:,}" if skipped else ""
     before, after = (side[skipped : skipped + MOST_COMPARED] for side in (before, after))
     lines = list(difflib.unified_diff(before, after, f"golden {title}", f"candidate {title}", lineterm="", n=2))
