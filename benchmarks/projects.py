@@ -19,16 +19,14 @@ def write(root: Path, files: Mapping[str, str]) -> None:
 
 
 def watchd(
-    root: Path, *arguments: object, show: bool = False, release: Path | None = None
+    root: Path, *arguments: object, stderr: int | None = subprocess.PIPE, release: Path | None = None
 ) -> tuple[subprocess.CompletedProcess[str], float]:
     """The finished command, and its seconds on the wall clock. `release` is the folder of another version."""
     paths = [str(release)] if release else []
     env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, (*paths, os.environ.get("PYTHONPATH"))))}
     start = time.monotonic()
     argv = [sys.executable, "-P", "-m", "watchd", *map(str, arguments)]
-    done = subprocess.run(
-        argv, cwd=root, env=env, text=True, stdout=subprocess.PIPE, stderr=None if show else subprocess.PIPE
-    )
+    done = subprocess.run(argv, cwd=root, env=env, text=True, stdout=subprocess.PIPE, stderr=stderr)
     if done.returncode not in (0, 1):
         raise RuntimeError(f"watchd {arguments} exited with {done.returncode}:\n{done.stdout}\n{done.stderr}")
     return done, time.monotonic() - start

@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.cost.phases import terminal
 from benchmarks.projects import watchd
 
 
@@ -21,15 +22,16 @@ def edit_harmlessly(path: Path) -> None:
 
 
 def timed_run(title: str, root: Path, *arguments: object, release: Path | None = None) -> None:
-    """The whole report is left in the folder above the project's."""
-    done, seconds = watchd(root, "trigger", "--json", *arguments, release=release)
+    """The whole report and its progress are left in the folder above the project's."""
+    with terminal(root.with_suffix(".progress")) as (stderr, phases):
+        done, seconds = watchd(root, "trigger", "--json", *arguments, stderr=stderr, release=release)
     root.with_suffix(".json").write_text(done.stdout)
     report = json.loads(done.stdout)
     timed = [result["latency"] for result in report["results"] if result["latency"]]
     verdicts = Counter(latency["verdict"] for latency in timed)
     outputs = Counter(one["outputs"]["verdict"] if one["outputs"] else one["status"] for one in report["results"])
     change = f", {timed[0]['change']:+.2%}" if len(timed) == 1 and timed[0]["change"] is not None else ""
-    in_rounds = sum(study["seconds"] for study in report["studies"])
+    profile = ", ".join(f"{phase} {spent:.1f}" for phase, spent in phases.items())
     moved = Counter(
         f"{one['name']} {one['verdict']}"
         for result in report["results"]
@@ -37,7 +39,7 @@ def timed_run(title: str, root: Path, *arguments: object, release: Path | None =
         if one["verdict"] in ("slower", "worse")
     )
     print(
-        f"{title}: {seconds:.1f} s, {in_rounds:.1f} s of them in rounds; status {done.returncode}; "
+        f"{title}: {seconds:.1f} s ({profile}); status {done.returncode}; "
         f"times {dict(verdicts)}{change}; outputs {dict(outputs)}" + f"; figures {dict(moved)}" * bool(moved),
         flush=True,
     )

@@ -31,7 +31,7 @@ def test_clocks_hold_side_streams_stages_and_launches(project):
         @study.variant
         def staged(x):
             yield "short", x + 1
-            torch.cuda._sleep(4_000_000)
+            torch.cuda._sleep(100_000_000)  # far longer than a wait for a shared card
             yield "long", x + 2
         """,
     )
