@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -14,11 +15,12 @@ from watchd.judge.explanation.search import boundary
 from watchd.judge.explanation.time import Profiles
 from watchd.judge.outputs.accuracy import accuracy
 from watchd.records.builds import Array, Artefact, Output
-from watchd.records.explanations import Flame
+from watchd.records.explanations import Explanation, Flame
 from watchd.records.results import Latency
 from watchd.records.worker_protocol import Flow, Launch, Node, Profile, Step
 from watchd.report.explanations import boxes
-from watchd.text.explaining import kernel
+from watchd.text import phrases
+from watchd.text.explaining import bits_line, kernel, time_line
 
 
 def flow_of(program, changed=None, detours=(), weight="w"):
@@ -51,6 +53,7 @@ def test_what_was_not_seen_is_not_stated_as_certain():
     found, doubt = first_difference(golden, Flow(changed.steps, changed.outputs, faithful=False))
     assert (found.operator, found.certain, doubt) == ("op1", False, UNFAITHFUL)
     assert first_difference(golden, golden) == (None, VANISHED)
+    assert "vanish" in bits_line(Explanation(reason=VANISHED))
 
 
 def profile_of(times, draw, kind="operator", shift=0):
@@ -79,6 +82,7 @@ def test_a_planted_rise_is_ranked_first_and_noise_is_never_certain():
         rises, reason = Profiles(golden, profile_of(times, draw), slower_by(0.2)).rises(device=False, host=True)
         assert not any(rise.certain for rise in rises)
     assert reason.startswith("the profile does not account for the slowdown")
+    assert time_line(Explanation(rises, reason=reason)).endswith("does not account for the slowdown")
 
 
 def test_a_rise_in_many_places_has_no_certain_one():
@@ -89,15 +93,17 @@ def test_a_rise_in_many_places_has_no_certain_one():
 
 
 def test_kernels_that_came_went_or_changed_are_named():
-    was = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "8"}, "--:-:-:-:2\tFADD R1, R2", 96, 0)
-    now = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "4"}, "--:-:-:-:4\tFMUL R7, R2", 168, 24)
+    was = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "8"}, "@P0 BRA 0x40\nFADD R1, R2", 96, 0)
+    now = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "4"}, "@P1 BRA 0x80\nFMUL R7, R2.reuse", 168, 24)
     changes = kernel_changes([was], [now], [], {"k": [1, 1], "gemm": [2, 2], "sort": [0, 1], "scan": [1, 0]})
     assert [kernel(change) for change in changes] == [
         "k: its code and launch changed (num_warps=8 → num_warps=4, 96 → 168 registers, 0 → 24 spills)",
         "sort was added",
         "scan was removed",
     ]
-    assert changes[0].diff.endswith("-FADD R, R\n+FMUL R, R") and not kernel_changes([was], [was], [], {})
+    assert changes[0].diff.endswith("\n @P BRA \n-FADD R, R\n+FMUL R, R") and not kernel_changes([was], [was], [], {})
+    long = (replace(was, machine_code="NOP\n" * 9000 + last) for last in ("FADD", "FMUL"))
+    assert kernel_changes(*([one] for one in long), [], {})[0].diff.endswith("-FADD\n+FMUL")
 
 
 def test_a_flame_graph_shows_what_is_gone_and_colours_own_time():
@@ -125,6 +131,26 @@ def test_another_order_of_summing_is_as_accurate_and_a_shorter_type_is_not(colum
         found = judged(coarse, pairwise, exact)
         assert found.verdict == "better"
         assert found.golden == pytest.approx(np.linalg.norm(coarse - exact) / np.linalg.norm(exact))
+
+
+def test_a_fall_in_rows_of_small_values_is_found_and_another_rounding_of_them_is_not():
+    def slopes(logits, rounding=lambda chances: chances):
+        weights = np.exp(logits - logits.max(1, keepdims=True))
+        return rounding(weights / weights.sum(1, keepdims=True)) - (np.arange(100) == 0)
+
+    short = ml_dtypes.bfloat16
+    for seed in range(20):
+        logits = np.random.default_rng(seed).standard_normal((256, 100), np.float32)
+        logits[:, 0] = np.linspace(0, 20, 256)  # from a guess to a certainty
+        exact, plain = slopes(logits.astype(float)), slopes(logits)
+        early = slopes(logits, lambda chances: chances.astype(short).astype(np.float32)).astype(short)
+        found = judged(plain.astype(short), early, exact)
+        assert found.verdict == "worse" and 30 < found.rows < 200 and found.candidate > 0.5
+        assert phrases.accuracy(found).endswith(f"in {found.rows} rows of output y)")
+        assert judged(early, plain.astype(short), exact).verdict == "better"
+        other = np.exp(logits) * (1 / np.exp(logits)[:, ::-1].sum(1, keepdims=True)) - (np.arange(100) == 0)
+        for kind in (np.float32, short):
+            assert judged(plain.astype(kind), other.astype(kind), exact).verdict == "same"
 
 
 def test_accuracy_of_short_types_nans_and_integers():

@@ -14,6 +14,7 @@ class Accuracy:
     golden: float | None  # None: it is NaN or infinite where the reference is not
     candidate: float | None
     output: str = ""
+    rows: int | None = None  # if only so many rows decide it; the errors are then their medians
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,9 @@ from watchd.records.explanations import Choice, Count, Divergence, Explanation, 
 from watchd.text.phrases import amount, number, shorten
 
 LONGEST_NAME = 80
+# Reasons that are findings in themselves, and so belong in the one line.
+UNACCOUNTED = "the profile does not account for the slowdown"
+VANISHES = "watching makes the difference vanish"
 
 
 def time_line(found: Explanation | None) -> str:
@@ -15,7 +18,8 @@ def time_line(found: Explanation | None) -> str:
         first = found.time[0]
         parts.append(rise(first))
         parts += [kernel(one, brief=True) for one in found.kernels or () if one.name == first.name]
-    return "; ".join(filter(None, (*parts, *map(count, (found.counts or ())[:2]))))
+    parts += [*map(count, (found.counts or ())[:2]), UNACCOUNTED * (UNACCOUNTED in (found.reason or ""))]
+    return "; ".join(filter(None, parts))
 
 
 def bits_line(found: Explanation | None, *, unstable: bool = False) -> str:
@@ -27,6 +31,8 @@ def bits_line(found: Explanation | None, *, unstable: bool = False) -> str:
     elif found.bits:
         parts.append(divergence(found.bits, unstable=unstable))
         parts += [kernel(one, brief=True) for one in found.kernels or () if one.name == found.bits.operator]
+    elif VANISHES in (found.reason or ""):
+        parts.append(f"{VANISHES}: look at compiled code, races and uninitialised memory")
     return "; ".join(filter(None, parts))
 
 

@@ -194,4 +194,5 @@ def accuracy(found: Accuracy | None) -> str:
         return ""
     verdict = {"worse": "accuracy fell", "same": "as accurate as before", "better": "accuracy rose"}[found.verdict]
     was, now = ("non-finite" if error is None else f"{error:.2g}" for error in (found.golden, found.candidate))
-    return f"{verdict} (relative error {was} → {now}{' in output ' + found.output if found.output else ''})"
+    places = [*([f"{found.rows:,} rows"] if found.rows else []), *([f"output {found.output}"] if found.output else [])]
+    return f"{verdict} (relative error {was} → {now}{' in ' * bool(places)}{' of '.join(places)})"

@@ -14,6 +14,7 @@ from watchd.cli.options import (
     Profile,
     ProfileOption,
     ProjectOption,
+    StudiesFrom,
     Threshold,
     Variants,
     argument,
@@ -41,6 +42,7 @@ def explain(
     cases: Cases = None,
     variants: Variants = None,
     machine: AnyMachine = None,
+    studies_from: StudiesFrom = None,
     outputs_only: Annotated[bool, option("--outputs-only", "Of two commits, explain only the bits.")] = False,
     project: ProjectOption = None,
     as_json: Json = False,
@@ -50,11 +52,13 @@ def explain(
 
     opened, chosen = open_project(project), selection([study], cases, variants)
     if first is None:
-        if budget or threshold or outputs_only or profile != Profile.quick:
-            raise BadInput("--budget, --threshold, --profile and --outputs-only are for measuring; name a commit")
+        if budget or threshold or outputs_only or studies_from or profile != Profile.quick:
+            raise BadInput("without a commit nothing is measured, so only --case, --variant and --machine apply")
         _open_findings(opened, chosen, machine, as_json)
         return
-    options = Options(chosen, profile.value, budget, threshold, outputs_only=outputs_only, explain="full")
+    options = Options(
+        chosen, profile.value, budget, threshold, outputs_only=outputs_only, studies_from=studies_from, explain="full"
+    )
     with progress() as control:
         report = comparing.compare(opened, machine, control, options, first, second)
     verdict, tone = headline(report)

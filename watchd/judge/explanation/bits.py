@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from watchd.records.explanations import Divergence
 from watchd.records.worker_protocol import Flow, Step
+from watchd.text.explaining import VANISHES
 
-VANISHED = (
-    "watching makes the difference vanish: it lies in compiled or fused code, in a race, or in uninitialised memory"
-)
+VANISHED = f"{VANISHES}: it lies in compiled or fused code, in a race, or in uninitialised memory"
 UNSEEN = "the bits first differ in code that watchd can't watch"
 ALREADY = "an input of the first step that differs was made or changed by code that watchd can't watch"
 UNFAITHFUL = "a watched call gives other bits than a plain one, as when compiled code runs operator by operator"

@@ -11,11 +11,13 @@ from watchd.records.explanations import Count, Flame, Kind, Rise
 from watchd.records.results import Latency
 from watchd.records.worker_protocol import Node, Profile
 from watchd.text import phrases
+from watchd.text.explaining import UNACCOUNTED
 
 MOST_RISES = 8
 LEAST_SHARE = 0.03
 ACCOUNTED = 0.5  # the share of a slowdown that must be found, and that a place must have to be certain
 OWN_SECONDS = 1e-4  # of the root's time, this much may be watchd's own work around a call
+PYTHON = ("function", "library")
 MOST_BOXES = 150
 MOST_BOX_DEPTH = 40
 
@@ -52,6 +54,10 @@ class Profiles:
         self.rare = latency.statistic == "mean"
         change = (latency.mean[0] if self.rare else latency.change) or 0.0
         self.slowdown = (latency.golden_seconds or 0.0) * change
+        # Traced Python runs slower. What is shown of it is scaled, so that it is no more than the measured call.
+        traced = self.sum([cost for cost in self.costs if cost.node.kind in PYTHON]).candidate
+        measured = (latency.golden_seconds or 0.0) + self.slowdown
+        self.scale = measured / traced if traced > measured > 0 and not self.rare else 1.0
 
     def sum(self, costs: list[Cost]) -> Sum:
         turns = np.zeros((2, self.count))
@@ -76,7 +82,9 @@ class Profiles:
         # The host works while the device does, so its time counts only if the kernels' does not explain it.
         if device and kernels and (not host or self.sum(kernels).rise >= ACCOUNTED * self.slowdown):
             costs = kernels
-        whole = max(self.slowdown, self.sum(costs).rise, 1e-12)
+        # A turn's total has every disturbance in it, and a single row's seldom has one.
+        parts = sum(found.rise for found in self.by(costs, lambda cost: _row(cost, set())).values())
+        whole = max(self.slowdown, parts, 1e-12)
         libraries = self.by((cost for cost in costs if cost.node.kind == "library"), lambda cost: cost.node.name)
         named = {name for name, found in libraries.items() if found.rise >= ACCOUNTED * whole}
         rows = self.by(costs, lambda cost: _row(cost, named))
@@ -89,7 +97,7 @@ class Profiles:
             return rises, None
         seen = f"it shows {phrases.amount(max(net, 0), 's')} of the {phrases.amount(self.slowdown, 's')}"
         unsure = tuple(replace(rise, certain=False) for rise in rises)
-        return unsure, f"the profile does not account for the slowdown: {seen}"
+        return unsure, f"{UNACCOUNTED}: {seen}"
 
     def _rise(self, name: str, kind: Kind, found: Sum, whole: float, second: float) -> Rise:
         """Lines move, so they are matched by their function and text. One that was edited matches none."""
@@ -105,7 +113,8 @@ class Profiles:
         certain = found.rise >= max(ACCOUNTED * whole, 2 * second) and alone and _steady(found) and not self.rare
         where, code = (line.where, line.code) if line else (None, None)
         share = round(min(1.0, found.rise / whole), 3)
-        return Rise(name, kind, where, found.golden, found.candidate, (golden, candidate), share, code, certain)
+        was, now = (seconds * (self.scale if kind == "function" else 1) for seconds in (found.golden, found.candidate))
+        return Rise(name, kind, where, was, now, (golden, candidate), share, code, certain)
 
     def calls(self, test: Callable[[Cost], bool]) -> dict[str, list[float]]:
         found: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
@@ -130,6 +139,7 @@ class Profiles:
         kernels = [cost for cost in self.costs if cost.node.kind == "kernel"]
         on_device = device and kernels and self.sum(kernels).rise >= ACCOUNTED * self.slowdown
         costs = kernels if on_device else [cost for cost in self.costs if not device or cost.node.kind != "kernel"]
+        costs = [one._replace(seconds=one.seconds * self.scale) if one.node.kind in PYTHON else one for one in costs]
         totals: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0, 0.0])
         for path, found in self.by(costs, lambda cost: cost.path[:MOST_BOX_DEPTH]).items():
             for length in range(1, len(path) + 1):

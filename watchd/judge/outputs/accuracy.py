@@ -1,10 +1,12 @@
 """Whether other bits lie further from the reference than the golden's, beyond what another order of rounding gives."""
 
 import math
+from typing import Literal
 
 import ml_dtypes
+import numpy as np
 
-from watchd.judge.outputs.differences import Read, difference
+from watchd.judge.outputs.differences import Numbers, Read, difference, pieces
 from watchd.judge.outputs.streams import in_common
 from watchd.records.builds import Array, Output
 from watchd.records.explanations import Accuracy
@@ -14,6 +16,8 @@ FEW = 3  # over n elements the factor is 1 + FEW / n times as large, since one e
 # Sums of 32 bits or more round at each step, in their own type. Shorter types are summed in 32 bits and rounded once.
 WIDE_EPSILONS = 32
 OWN_EPSILONS = 4  # a side that has the reference's very bits shows nothing of how much that rounds
+# A row's error is luckier than a whole array's, so it must grow by more, and far more rows must fall than rise.
+SHORTEST_ROW, ROW_GROWTH, ROW_ODDS = 16, 16, 8
 _ORDER = {"worse": 0, "better": 1, "same": 2}
 
 
@@ -58,4 +62,40 @@ def _of_array(golden: Array, candidate: Array, reference: Array, read: Read) -> 
     floor = epsilon * (WIDE_EPSILONS * luck if epsilon < 1e-6 else OWN_EPSILONS if 0 in errors else 1)
     was, now = map(_size, errors)
     worse, better = now > GROWTH * luck * was + floor, was > GROWTH * luck * now + floor
+    by_rows = not (worse or better) and all(errors) and (reference.shape or (0,))[-1] >= SHORTEST_ROW
+    if by_rows and (rows := _of_rows(golden, candidate, reference, read, floor)):
+        return rows
     return Accuracy("worse" if worse else "better" if better else "same", errors[0], errors[1], reference.name)
+
+
+def _of_rows(golden: Array, candidate: Array, reference: Array, read: Read, floor: float) -> Accuracy | None:
+    """Rows of small values, such as the gradients of confident predictions, count for nothing in the whole."""
+    size, was, now = _row_squares(golden, candidate, reference, read)
+
+    def beyond(ours: Numbers, theirs: Numbers) -> Numbers:
+        """A row that cancels badly on both sides shows nothing."""
+        found: Numbers = (size > 0) & (theirs <= floor**2 * size) & (ours > (ROW_GROWTH * floor) ** 2 * size)
+        return found
+
+    def over(rows: Numbers, verdict: Literal["worse", "better"]) -> Accuracy:
+        before, after = (float(np.median(np.sqrt(side[rows] / size[rows]))) for side in (was, now))
+        return Accuracy(verdict, before, after, reference.name, int(rows.sum()))
+
+    fell, rose = beyond(now, was), beyond(was, now)
+    if fell.sum() >= ROW_ODDS * (rose.sum() + 1):
+        return over(fell, "worse")
+    return over(rose, "better") if rose.sum() >= ROW_ODDS * (fell.sum() + 1) else None
+
+
+def _row_squares(golden: Array, candidate: Array, reference: Array, read: Read) -> Numbers:
+    """For each row along the last axis, the squared norms of the reference and of the two sides' errors."""
+    width = reference.shape[-1]
+    sums = np.zeros((3, math.prod(reference.shape[:-1])))
+    for parts in zip(*(pieces(array, read) for array in (reference, golden, candidate)), strict=True):
+        with np.errstate(all="ignore"):
+            values = np.array([part.astype(complex if "complex" in part.dtype.name else float) for _, part in parts])
+            values[1:] -= values[0]
+            squares = np.nan_to_num(np.abs(values) ** 2, posinf=0)
+        rows, first = squares.reshape(3, -1, min(width, squares.shape[1])).sum(2), parts[0][0] // width
+        sums[:, first : first + rows.shape[1]] += rows
+    return sums

@@ -33,7 +33,7 @@ def difference(expected: Array, actual: Array, read: Read, tolerance: Tolerance 
     if actual.dtype in TEXT:
         return _text_difference(expected, actual, read)
     tally = _Tally(actual.shape, tolerance)
-    for (start, theirs), (_, ours) in zip(_pieces(expected, read), _pieces(actual, read), strict=True):
+    for (start, theirs), (_, ours) in zip(pieces(expected, read), pieces(actual, read), strict=True):
         tally.add(start, theirs, ours)
     return tally.finish(name, None if tolerance else retyped)
 
@@ -42,7 +42,7 @@ def count_nonfinite(array: Array, read: Read) -> int:
     if _dtype(array.dtype) is None:
         return 0
     with np.errstate(all="ignore"):
-        return sum(int(np.count_nonzero(~np.isfinite(piece))) for _, piece in _pieces(array, read))
+        return sum(int(np.count_nonzero(~np.isfinite(piece))) for _, piece in pieces(array, read))
 
 
 def holds_only(array: Array, test: Callable[[Numbers], Numbers], read: Read) -> bool:
@@ -50,7 +50,7 @@ def holds_only(array: Array, test: Callable[[Numbers], Numbers], read: Read) -> 
     if _dtype(array.dtype) is None or not array.size or read(array.digest, 0, 0) is None:
         return False
     with np.errstate(all="ignore"):
-        return all(test(piece).all() for _, piece in _pieces(array, read))
+        return all(test(piece).all() for _, piece in pieces(array, read))
 
 
 def _dtype(name: str) -> np.dtype[Any] | None:
@@ -67,7 +67,7 @@ def _dtype(name: str) -> np.dtype[Any] | None:
         return None
 
 
-def _pieces(array: Array, read: Read) -> Iterator[tuple[int, Numbers]]:
+def pieces(array: Array, read: Read) -> Iterator[tuple[int, Numbers]]:
     """Whole rows, or parts of one row, so that each row's argmax can be followed. Each comes with its start."""
     total, width, kind = math.prod(array.shape), array.shape[-1] if array.shape else 1, _dtype(array.dtype)
     stride = width * max(1, PIECE // max(width, 1))

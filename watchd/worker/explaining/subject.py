@@ -1,10 +1,12 @@
 """A cell that is being explained."""
 
 import importlib
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 from watchd.study import Variant
@@ -13,10 +15,13 @@ from watchd.worker import adapters
 from watchd.worker.explaining import launches, line_steps
 from watchd.worker.explaining.profiling import Profiler, compiler_counts, counts_since
 from watchd.worker.explaining.steps import Steps, marks_in
+from watchd.worker.explaining.tracer import Tracer
 from watchd.worker.faults import Refusal
 from watchd.worker.placement import Bound, Placement
 from watchd.worker.records import Flow, Inspected
 from watchd.worker.timing.waiting import complete, has_stages, settle, steps_of
+
+TRACED_SECONDS = 0.005
 
 
 class Subject:
@@ -38,7 +43,10 @@ class Subject:
         """A first call goes unmeasured where it is cheap: the other side's turn has left the caches cold."""
         with self.bound.isolated():
             if calls > 1:
-                _finish(self.bound.work.fresh())
+                first, start = partial(_finish, self.bound.work.fresh()), perf_counter()
+                Tracer().run(first)
+                # A turn that tracing has made long is never free of other processes' time.
+                calls = min(calls, math.ceil(TRACED_SECONDS / (perf_counter() - start)))
             batch = [partial(_finish, self.bound.work.fresh()) for _ in range(calls)]
             adapters.synchronizer()()
             self.profiler.turn(batch)
