@@ -135,6 +135,53 @@ def test_what_goes_wrong_in_a_script_is_named_and_stops_no_other_cell(project):
     assert not {key: reason for key, reason in reasons.items() if expected[key] not in reason}
 
 
+SWEEP = """
+    import random
+    from flashinfer.testing import bench_gpu_time
+
+    def sweep(bench_one, sizes):
+        for size in sizes:
+            bench_one([random.random() for _ in range(size)])
+
+    def time_model(model):
+        for _ in range(model.repeats):
+            model()
+"""
+SWEEPING = """
+    import random
+    from flashinfer.testing import bench_gpu_time
+    from autotuner import tune
+    from shared import sweep, time_model
+
+    def measure(candidate):
+        return bench_gpu_time(candidate)
+
+    class Model:
+        repeats = 3
+
+        def __call__(self):
+            return tune(measure)
+
+    assert tune(measure) == "the real timer"
+    random.random()
+    sweep(lambda values: bench_gpu_time(lambda: sum(values)), [2, 3])
+    time_model(Model())
+"""
+
+
+def test_helpers_in_other_files_shift_no_inputs_and_a_tuner_keeps_the_real_timer(project):
+    project.write("flashinfer/__init__.py", "")
+    project.write("flashinfer/testing.py", "def bench_gpu_time(fn):\n    return 'the real timer'")
+    project.write("autotuner.py", "def tune(timer):\n    return timer(print)")
+    project.write("shared.py", SWEEP)
+    project.write("bench.py", SWEEPING)
+    project.write("studies/bench.py", STUDY.format('"bench.py", timers="shared.time_model"'))
+    project.commit()
+    project.edit("bench.py", "[2, 3]", "[1, 2, 3]")
+    found = verdicts(project.watchd("compare", "HEAD", "--json", "--outputs-only", expect=0), "outputs")
+    assert list(found.values()) == ["new", "exact", "exact", "exact"]
+
+
 TRITON = """
     import torch, triton
     import torch.utils.benchmark as benchmark

@@ -43,8 +43,9 @@ def survey(root: Path, files: Sequence[str]) -> list[Found | Left]:
 
 
 def survey_file(root: Path, name: str) -> Found | Left | None:
-    """With the helpers beside it."""
-    texts = {str(one.relative_to(root)): one for one in (root / name).parent.glob("*.py") if one.is_file()}
+    """With the helpers beside it, and in the folders above it."""
+    files = (one for folder in Path(name).parents for one in (root / folder).glob("*.py"))
+    texts = {str(one.relative_to(root)): one for one in files if one.is_file()}
     return _Code({name: path.read_text("utf-8-sig", "replace") for name, path in texts.items()}).verdict(name)
 
 

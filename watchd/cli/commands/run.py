@@ -1,5 +1,6 @@
 """watchd run."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +27,9 @@ def run(
 
     failing, root = failing_verdicts(fail_on), single_file.home_of(file.resolve())
     options = Options(selection(None, cases, variants), profile.value, budget, outputs_only=outputs_only)
-    study = None if b"watchd" in file.read_bytes() else _study_for(root, file.resolve())
+    study = (
+        None if re.search(rb"(?m)^\s*(from|import) watchd\b", file.read_bytes()) else _study_for(root, file.resolve())
+    )
     with progress() as control:
         report = single_file.run_file(file, control, options, study)
     print_reports([report], as_json, verbose, [])

@@ -37,6 +37,7 @@ def _session(adopted: Adopted, host: Waiting | None) -> "_Plugin":
     os.chdir(Path(build_root(), adopted.cwd))
     seeding.seed()
     own = ["-p", "no:benchmark", "-p", "no:codspeed", "-p", "no:randomly", "-s", "-qq", "-m", ""]
+    own += ["-o", "required_plugins="]  # which may name those
     status = pytest.main([*own, *adopted.args, build_root() + adopted.path], [plugin])
     if not plugin.ran:
         raise Refusal(f"pytest could not run {adopted.path} ({getattr(status, 'name', status)}); the log has its words")

@@ -40,8 +40,9 @@ class ScriptRun:
             return None
         if not (frames := naming.frames_of(caller)):
             return None
-        while frame.f_globals is not frames[0].f_globals and frame.f_back:
-            if any(tuner in naming.file_of(frame).removeprefix(build_root()[:-1]) for tuner in _TUNERS):
+        while frame is not frames[0] and frame.f_back:  # all the way, since a tuner may be given the script's timer
+            file = "" if frame.f_globals is frames[0].f_globals else naming.file_of(frame)
+            if any(tuner in file.removeprefix(build_root()[:-1]) for tuner in _TUNERS):
                 return None
             frame = frame.f_back
         return run
@@ -98,6 +99,5 @@ class ScriptRun:
         return True
 
     def enter_loop(self, frame: FrameType) -> None:
-        if not self.busy:
-            seeding.seed(Name("", naming.case_at(naming.frames_of(frame))[0]).key)
-            seeding.rewind_generators()
+        seeding.seed(Name("", naming.case_at(naming.frames_of(frame))[0]).key)
+        seeding.rewind_generators()

@@ -124,20 +124,23 @@ def own_helper(real: Any) -> Any:
         place = next((place for place, one in given.items() if callable(one)), None)
         if place is None or (run := ScriptRun.taking(caller := sys._getframe(1))) is None:
             return real(*arguments, **keywords)
-        given[place] = _stand_in(run, caller, given[place])
+        given[place] = _StandIn(run, caller, given[place])
         return real(*(given[place] for place in range(len(arguments))), **{name: given[name] for name in keywords})
 
     return timer
 
 
-def _stand_in(run: ScriptRun, caller: FrameType, function: Any) -> Any:
-    results: list[Any] = []
+class _StandIn:
+    """It has the function's attributes, since a helper may ask for its name, or for a model's parameters."""
 
-    @wraps(function, updated=())
-    def stand_in(*arguments: Any, **keywords: Any) -> Any:
-        if not results:
-            call = partial(function, *arguments, **keywords)
-            results.append(run.meet(caller, TimedCall(call), call if arguments else function)[0])
-        return results[0]
+    def __init__(self, run: ScriptRun, caller: FrameType, function: Any) -> None:
+        self.__meet, self.__function, self.__results = partial(run.meet, caller), function, list[Any]()
 
-    return stand_in
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__function, name)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if not self.__results:
+            call = partial(self.__function, *arguments, **keywords)
+            self.__results.append(self.__meet(TimedCall(call), call if arguments else self.__function)[0])
+        return self.__results[0]
