@@ -1,6 +1,6 @@
 """Plants slowdowns and bit changes, and counts how often the explanation puts the planted place first.
 
-    python -m benchmarks.explaining FOLDER [--count 30]
+    python -m benchmarks.explaining FOLDER [--count 30] [--kind changed] [--outputs-only]
 
 Each result is kept in FOLDER as it comes, so a second start goes on where the first one ended.
 """
@@ -33,11 +33,11 @@ def project_for(plant: Plant, folder: Path) -> Path:
     return root
 
 
-def measure(kind: str, number: int, folder: Path) -> dict[str, Any]:
+def measure(kind: str, number: int, folder: Path, options: list[str]) -> dict[str, Any]:
     plant = draw_plant(kind, number)
     root = project_for(plant, folder)
     (root / plant.target.file).write_text(plant.text)
-    done, seconds = watchd(root, "compare", "HEAD", "--json", *plant.target.options.split())
+    done, seconds = watchd(root, "compare", "HEAD", "--json", *plant.target.options.split(), *options)
     report = json.loads(done.stdout)
     (result,), explaining = report["results"], report["studies"][0]["explaining"]
     explanation = result["explanation"] or {}
@@ -85,13 +85,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=30, help="of each kind")
+    parser.add_argument("--kind", choices=KINDS, help="only this one")
+    parser.add_argument("--outputs-only", action="store_true", help="bit changes, in runs that time nothing")
     arguments = parser.parse_args()
+    options = ["--outputs-only"] * arguments.outputs_only
+    kinds = ["changed"] if options else [arguments.kind] if arguments.kind else KINDS
     (folder := arguments.folder.absolute()).mkdir(parents=True, exist_ok=True)
     rows = []
     for number in range(arguments.count):
-        for kind in KINDS:
-            if not (kept := folder / f"{kind}-{number}.json").exists():
-                kept.write_text(json.dumps(measure(kind, number, folder)))
+        for kind in kinds:
+            if not (kept := folder / f"{kind}-{number}{''.join(options)}.json").exists():
+                kept.write_text(json.dumps(measure(kind, number, folder, options)))
             rows.append(row := json.loads(kept.read_text()))
             outcome = "first" if row["right"] else "MISSED" if row["found"] else "NOT FOUND"
             print(f"{kind} {number} {row['study']}: {outcome}, {row['planted'][0]}, {row['seconds']:.0f} s", flush=True)

@@ -50,8 +50,9 @@ def facts(found: Explanation, kind: str) -> list[str]:
     if kind == "slower":
         lines += map(explaining.count, found.counts or ())
     elif bits := found.bits:
-        lines[:0] = [f"{bits.where}: {bits.code}"] * bool(bits.where)
-        lines[1:1] = [f"the golden runs {bits.golden}"] * bool(bits.golden and bits.kind == "function")
+        lines[:0] = [f"the golden runs {bits.golden}"] * bool(bits.golden and bits.kind == "function")
+        quoted = bits.kind == "function" and len(bits.code or "") <= explaining.LONGEST_NAME
+        lines[:0] = [f"{bits.where}: {bits.code}"] * bool(bits.where and not quoted)
     return lines + ([found.reason] if found.reason else [])
 
 

@@ -89,6 +89,7 @@ class Profiles:
         named = {name for name, found in libraries.items() if found.rise >= ACCOUNTED * whole}
         rows = self.by(costs, lambda cost: _row(cost, named))
         large = [(key, found) for key, found in rows.items() if found.rise >= LEAST_SHARE * whole][:MOST_RISES]
+        whole = max(whole, sum(found.rise for _, found in large))  # others fell
         second = large[1][1].rise if len(large) > 1 else 0.0
         rises = tuple(self._rise(*key[:2], found, whole, second) for key, found in large)
         # Rows that fell may be what rose under another name.
@@ -157,7 +158,8 @@ def _costs(side: int, profile: Profile, overhead: float) -> Sequence[Cost]:
         line = node if node.kind == "function" else above.line if above else None
         # PyTorch's two wrappers around each module would be most of a flame graph's height.
         wrapper = node.name.endswith(("._wrapped_call_impl", "._call_impl"))
-        path = (*(above.path if above else ()), *[node.name] * (not wrapper))
+        inline = bool(above and above.node.name == node.name)  # a comprehension has its function's name
+        path = (*(above.path if above else ()), *[node.name] * (not (wrapper or inline)))
         ours = node.events * overhead if above else OWN_SECONDS
         costs.append(Cost(side, node, line, path, np.maximum(np.array(node.seconds) - ours, 0)))
     return costs
