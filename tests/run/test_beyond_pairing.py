@@ -72,6 +72,7 @@ def test_a_gross_slowdown_of_a_shared_package_stays_a_finding(project, tmp_path,
         assert (latency.verdict, latency.cause) == ("slower", "environment")
         assert latency.reason.endswith(f"k 1.0 → {version}")
     assert installed("3.0", 0.0005).verdict == "same"
+    assert installed("3.0", 0.006).verdict == "same"  # 3.0 has been seen at full speed, so this is the machine
 
 
 @pytest.mark.parametrize(
@@ -87,3 +88,10 @@ def test_unpaired_times_count_only_by_a_gross_margin(today, past, expected):
     result = replace(timed(), drift=("driver 570 → 580",))
     rounds = [Round(Side((time,)), Side((time,))) for time in today]
     assert against_history(result, rounds, past).latency.verdict == expected
+
+
+def test_time_for_which_others_had_the_core_does_not_count_and_harmless_changes_are_not_named():
+    result = replace(timed(), drift=("numpy 1 → 2", "driver 570 → 580"))
+    busy, slow = ([Round(Side((3.0,), {"mean": own}), Side((3.0,), {"mean": own}))] for own in (1.0, 3.0))
+    assert against_history(result, busy, [1.0]) is result
+    assert against_history(result, slow, [1.0], ["numpy 1 → 2"]).latency.reason.endswith("then: driver 570 → 580")

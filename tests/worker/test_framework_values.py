@@ -51,6 +51,7 @@ def test_tensor_subclasses_are_read_by_their_values():
     assert_read(lambda k: TwoTensor(x, x * k))
     assert_read(lambda k: TwoTensor(TwoTensor(x, x * k), TwoTensor(x, x)))
     assert_read(lambda k: Wrapper(inner=x * k))
+    assert_read(lambda k: Wrapper(codes=x, scale=k))
     assert_read(lambda k: Quantised(codes=x, scale=k))
     with warnings.catch_warnings(action="ignore"):
         assert_read(lambda k: torch.masked.masked_tensor(x * k, mask))
@@ -98,6 +99,7 @@ def test_a_pytree_of_pytorch_s():
     register_pytree_node(kind, lambda pair: ([pair.y], pair.scale), lambda parts, scale: kind(*parts, scale))
     assert_read(lambda k: kind(torch.ones(2) * k, 1))
     assert_read(lambda k: kind(torch.ones(2), k))
+    assert_read(lambda k: kind(torch.ones(2), Pair(None, k)))
 
 
 @needs("jax")

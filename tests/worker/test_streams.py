@@ -1,7 +1,9 @@
 """A variant that streams is judged by all of it, and goldens from before that stay valid."""
 
 import hashlib
+from array import array
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -54,6 +56,7 @@ def test_every_value_counts_and_so_does_their_order(check):
     calls += [streaming([1], [2, 3], 0), streaming([1, 2], [3], 0), streaming(np.ones(1), np.ones(2), 0)]
     calls += [streaming(np.ones(2), np.ones(1), 0), lambda: (step for step in [("first", "a"), *[("token", "z")] * 2])]
     calls += [lambda: (step for step in [("first", "b"), *[("token", "z")] * 2])]
+    calls += [streaming({"pcm": array("h", [n])}, 0) for n in (1, 2)] + [streaming([Decimal(n)], 0) for n in (1, 2)]
     checks = list(map(check, calls))
     assert len({one.capture.output.digest for one in checks}) == len(calls)
     assert all(one.samples[0] == one.samples[1] for one in checks)

@@ -1,7 +1,7 @@
 """The untimed pass over a study's cells in one build. A failing cell stops no other."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from watchd.builds.building import Built
@@ -11,7 +11,7 @@ from watchd.measure.precompile import precompile
 from watchd.measure.replies import keep_artefacts, without_secrets
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
-from watchd.records.evidence import Check, Trouble
+from watchd.records.evidence import Check, Reading, Trouble
 from watchd.records.worker_protocol import WorkerCalls
 
 # For one cell's stretch and for a study's, and then for those whose memory is still growing.
@@ -29,19 +29,27 @@ def check_cells(
     cold: bool = False,
     artefacts: bool = True,
     former: str | None = None,
-    stretched: Collection[str] = (),
+    stretched: Mapping[str, Sequence[Reading]] | None = None,
 ) -> dict[str, Check | Trouble]:
     """Checks by cell id. With `cold` it is the quick repeat, in a process with empty compile caches.
 
     With `former`, a build's id, paths in inputs and outputs are spelled as they were when builds lay in .watchd/.
-    The cells in `stretched` get a long stretch of calls too.
+    The cells in `stretched` get a long stretch of calls too, which repeats the one given, if any.
     """
     found: dict[str, Check | Trouble] = {}
     left, project = deque(cells), pool.context.project
     spelling = (f"{project.state}/cache/builds/{former}", f"{project.state}/cache/environments") if former else None
     deep = not cold and not former
     counted: dict[str, float | None] = {}  # launches, which a worker that compiles counts beside the others
-    seconds, further = min(STRETCH_SECONDS, STRETCHES_SECONDS / (len(stretched) or 1)), FURTHER_IN_ALL
+    further = FURTHER_IN_ALL
+
+    def stretch_of(cell: Cell) -> tuple[float, float, list[int]] | None:
+        if not stretched or cell.id not in stretched:
+            return None
+        if like := stretched[cell.id]:
+            return 2 * like[-1].seconds + STRETCH_SECONDS, 0.0, [reading.calls for reading in like[1:]]
+        most = min(FURTHER_SECONDS, project.settings.measure.timeout / 8)  # the worker is silent meanwhile
+        return min(STRETCH_SECONDS, STRETCHES_SECONDS / len(stretched)), max(0.0, min(most, further)), []
 
     def take_cells(worker: Worker | None = None) -> None:
         nonlocal further
@@ -68,7 +76,6 @@ def check_cells(
                     placed = True
                 attach = artefacts and not cold and pool.descriptions[built.build.id].artefacts
                 count = deep and cell.id not in counted
-                stretch = (seconds, max(0.0, min(FURTHER_SECONDS, further))) if cell.id in stretched else None
                 check = worker.ask(
                     WorkerCalls.check,
                     variant=variant,
@@ -76,7 +83,7 @@ def check_cells(
                     count=count,
                     attach=attach,
                     former=spelling,
-                    stretch=stretch,
+                    stretch=stretch_of(cell),
                 )
                 further -= check.stretch[-1].seconds if len(check.stretch) >= FULL_READINGS else 0.0
                 if launches := counted.get(cell.id):

@@ -8,7 +8,7 @@ from watchd.builds.building import Built
 from watchd.builds.tuning import inherit_choices, restore_choices
 from watchd.errors import Failure
 from watchd.judge.cells import Evidence
-from watchd.judge.latency.stretches import accumulates
+from watchd.judge.latency.stretches import to_repeat
 from watchd.judge.selection import all_cells, cells_of
 from watchd.measure.checks import check_cells, located
 from watchd.measure.pool import WorkerPool
@@ -32,7 +32,13 @@ def check_candidate(pool: WorkerPool, worker: Worker, asked: Sequence[Cell], wor
     proven = {golden.cell.id for golden in workload.goldens if golden.build.id == worker.built.build.id}
     stretched, artefacts = {cell.id for cell in asked} - proven - skips.keys(), workload.rival is None
     checks = skips | check_cells(
-        pool, worker.built, runnable, "checking", worker=worker, artefacts=artefacts, stretched=stretched
+        pool,
+        worker.built,
+        runnable,
+        "checking",
+        worker=worker,
+        artefacts=artefacts,
+        stretched=dict.fromkeys(stretched, ()),
     )
     evidence = {}
     for cell in cells:
@@ -120,7 +126,7 @@ def _texts(capture: Capture) -> list[Array]:
 def _rerun(pool: WorkerPool, built: Built, group: list[Evidence], rival: bool) -> dict[str, Check | Trouble]:
     """A rival commit, unlike a golden, may lack a cell: that one is new."""
     cells = [seen.cell for seen in group]
-    growing = {seen.cell.id for seen in group if isinstance(seen.check, Check) and accumulates(seen.check.stretch)}
+    growing = {s.cell.id: like for s in group if isinstance(s.check, Check) and (like := to_repeat(s.check.stretch))}
     if rival and not (built.tree / "studies" / f"{pool.study}.py").exists():
         return {}
     try:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from watchd.judge.latency.stretches import LATE_CALL, may_be_slowing
+from watchd.judge.latency.stretches import LATE_CALL, LEAKS, may_be_slowing
 from watchd.judge.latency.verdicts import judge_latency
 from watchd.measure.timed_cells import TimedCell
 from watchd.measure.timing import FEWEST_ROUNDS, Timing
@@ -16,8 +16,9 @@ ROUNDS = 20  # that the budget has room for
 
 
 def with_late_calls(timing: Timing, results: Sequence[Result]) -> list[Result]:
-    """A cell that is `slower` from its first calls has its finding already."""
-    quiet = {one.cell.id for one in results if one.latency and one.latency.verdict != "slower"}
+    """A cell that is `slower` from its first calls has its finding already. So has a leak, which they would feed."""
+    leaking = {one.cell.id for one in results for f in one.figures if f.name in LEAKS and f.verdict == "worse"}
+    quiet = {one.cell.id for one in results if one.latency and one.latency.verdict != "slower"} - leaking
     paired = (timed for timed in timing.cells if timed.cell.id in quiet and timed.golden and not timed.trouble)
     aged = [_aged(timed) for timed in paired if may_be_slowing(*timed.checks)]
     late = Timing(timing.pool, timing.candidate, aged, timing.budget, timing.apart, most_rounds=FEWEST_ROUNDS)

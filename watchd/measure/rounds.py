@@ -110,6 +110,8 @@ def play_round(pool: WorkerPool, players: Players, case_rounds: Sequence[CaseRou
                         pair = pool.pair([builds[side] for side in running], players.descent, players.ahead)
                         workers = dict(zip(running, pair, strict=True))
                         played.loading |= {side: worker.loading for side, worker in workers.items()}
+                        if _has_more_variants(pool, builds):
+                            played.loading.pop(GOLDEN, None)
                     _play_case(pool, workers, entries, case_round.placements, played)
                     break
                 except WorkerError as error:
@@ -125,6 +127,12 @@ def play_round(pool: WorkerPool, players: Players, case_rounds: Sequence[CaseRou
         else:
             pool.dismiss(list(workers.values()))
     return played
+
+
+def _has_more_variants(pool: WorkerPool, builds: Sequence[Built]) -> bool:
+    """What a study imports for a variant that its golden lacks is no regression."""
+    names = [{variant.name for variant in pool.descriptions[built.build.id].variants} for built in builds]
+    return bool(names[CANDIDATE] - names[-1])
 
 
 def _play_case(

@@ -7,6 +7,7 @@ from watchd.records.builds import Array, Artefact, Capture, Case, Output
 
 Status = Literal["ok", "skipped", "failed", "timeout", "incomparable"]
 Tolerance = float | dict[str, float] | None
+MOST_KEPT = 64 << 20  # bytes that a cell's stretch may leave behind in a worker that goes on
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ class Reading:
     host: int  # resident bytes
     device: int
     objects: int
+    emptied: bool = False  # afterwards, the bounded caches that were still filling
+    bounded: bool = False  # and that gave the memory back
 
 
 @dataclass(frozen=True)
@@ -136,8 +139,10 @@ class Check:
 
     @property
     def taints(self) -> bool:
-        """It may have spoiled a shared value, a global or the device for the cells after it in its worker."""
-        return self.mutated or bool(self.notes)
+        """It may have spoiled a shared value, a global or the device for the cells after it, or taken their memory."""
+        ends = [reading.host + reading.device for reading in self.stretch] or [0]
+        leaked = ends[-1] - ends[0] > MOST_KEPT or any(reading.emptied for reading in self.stretch)
+        return self.mutated or bool(self.notes) or leaked
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ class WorkerCalls(Protocol):
         count: bool,
         attach: bool,
         former: tuple[str, str] | None,
-        stretch: tuple[float, float] | None,
+        stretch: tuple[float, float, list[int]] | None,
     ) -> Check: ...
     def attach(self) -> Attached: ...
     def begin(

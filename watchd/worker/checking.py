@@ -15,7 +15,7 @@ from watchd.worker.isolation import threads
 from watchd.worker.loading import as_list, rules_of, study_digest
 from watchd.worker.placement import Bound, Placement, leak_of
 from watchd.worker.records import CallCost, Capture, Check, Input, Reading, Sample
-from watchd.worker.stretch import stretch
+from watchd.worker.stretch import Stretch
 from watchd.worker.timing import memory, warmup
 from watchd.worker.timing.interpreter import interpreted_launches
 from watchd.worker.trials import finite
@@ -39,9 +39,9 @@ def check_cell(
     garbage: list[memory.Maker],
     deep: bool,
     count: bool,
-    stretch_seconds: tuple[float, float] | None,
+    asked: tuple[float, float, list[int]] | None = None,
 ) -> tuple[Bound, Check]:
-    """`garbage` carries the shapes of outputs on to the case's next variant."""
+    """`garbage` carries the shapes of outputs on to the case's next variant. `asked` describes the stretch."""
     rules = rules_of(placement.study, variant, placement.case)
     placed = state_of(placement.inputs)
     given = _given(placement.inputs, placed, variant)
@@ -85,10 +85,12 @@ def check_cell(
         placeable = device or sum(adapter.size(leaf) for adapter, leaf in arrays_in(bound.arguments)) >= PLACEABLE_BYTES
         call_cost = CallCost(seconds=seconds, cost=cost, warm_calls=warm_calls, setup=setup, placeable=placeable)
     readings: list[Reading] = []
-    if stretch_seconds and (bound.timing["timed"] or second_seconds < stretch_seconds[0]):
-        expected = samples[0].output.digest if samples[0].output else None
-        readings, odd = stretch(bound, expected, sample, *stretch_seconds)
-        samples += odd
+    if asked and (bound.timing["timed"] or asked[2] or second_seconds < asked[0]):
+        seconds, further, marks = asked
+        stretch = Stretch(bound, samples[0].output.digest if samples[0].output else None, sample)
+        stretch.repeat(marks, seconds) if marks else stretch.explore(seconds, further)
+        readings = stretch.readings
+        samples += stretch.odd
     if count and device and adapters.uses_cuda():
         from watchd.worker.timing.cuda import count_launches
 

@@ -158,11 +158,12 @@ class Session:
         count: bool,
         attach: bool,
         former: tuple[str, str] | None,
-        stretch: tuple[float, float] | None,
+        stretch: tuple[float, float, list[int]] | None,
     ) -> Check:
         """`deep` probes its time, and `count` its launches. With `attach` it stays prepared for that request.
 
         `stretch` gives the seconds for a long stretch of calls, and further ones for as long as memory grows.
+        If it lists counts of calls, the readings are taken after those.
         """
         from watchd.worker.checking import check_cell, check_command
 

@@ -46,6 +46,8 @@ def caveats(result: Result, rounds: Sequence[Round]) -> list[str]:
     notes += [
         f"the golden has the figure {phrases.figure_name(name)}, and the candidate has not" for name in sorted(lost)
     ]
+    if "import_time" in paired[0][1].figures.keys() - paired[0][0].figures.keys():
+        notes.append("imports are not compared with this golden, whose study has fewer variants, until you promote")
     calls = max(len(round_.candidate.trials) * round_.calls for round_ in rounds)
     command = result.capture and "command" in result.capture.timing  # each of its calls is a process's first
     if result.latency.verdict == "same" and calls < RARE and not rounds[0].device and not command:

@@ -27,8 +27,11 @@ def judge_leaks(ours: Sequence[Reading], theirs: Sequence[Reading] | None, stand
         if theirs is None:
             figures.append(Figure(name, "B", "measured", rate, threshold=threshold))
             continue
-        golden = max(0.0, _rate(theirs, part)) if _growth(theirs, part) >= LEAST_GROWTH / 2 else 0.0
-        more, sure = rate > golden * (1 + threshold), outlasted(ours)
+        golden = _rate(theirs, part) if theirs and not theirs[-1].bounded else 0.0
+        if golden < rate / 10 and _growth(theirs, part) < LEAST_GROWTH / 2:
+            golden = 0.0  # noise
+        excess = (1 - golden / rate) * _growth(ours, part)
+        more, sure = rate > golden * (1 + threshold) and excess >= LEAST_GROWTH, outlasted(ours)
         figures.append(
             Figure(
                 name,
@@ -52,13 +55,20 @@ def outlasted(readings: Sequence[Reading]) -> bool:
 
 def leak(readings: Sequence[Reading], part: str) -> float:
     """Bytes a call, or 0 unless every one of the last windows added about its share."""
-    return _steady_rate(readings, part) if _growth(readings, part) >= LEAST_GROWTH else 0.0
+    return _steady_rate(readings, part) if _growth(readings, part) >= LEAST_GROWTH and not readings[-1].bounded else 0.0
 
 
 def accumulates(readings: Sequence[Reading]) -> bool:
     """Whether each call leaves something behind, such as a hook, which later calls may have to go through."""
     objects = bool(readings) and readings[-1].calls >= FEWEST_CALLS and _steady_rate(readings, "objects") >= 0.5
     return objects or any(leak(readings, part) for part in LEAKS.values())
+
+
+def to_repeat(readings: Sequence[Reading]) -> Sequence[Reading]:
+    """As much of the candidate's stretch as the golden must repeat, to show whether it does the same."""
+    if any(leak(readings, part) for part in LEAKS.values()):
+        return readings
+    return readings[: FULL_READINGS - 1] if accumulates(readings) else ()
 
 
 def may_be_slowing(ours: Check, theirs: Check) -> bool:

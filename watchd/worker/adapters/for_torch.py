@@ -191,7 +191,8 @@ def _unwrapped(value: Any) -> Any:
     if hasattr(value, "__tensor_flatten__"):
         names, context = value.__tensor_flatten__()
     else:
-        names, context = [name for name, part in vars(value).items() if isinstance(part, torch.Tensor)], None
+        names = [name for name, part in vars(value).items() if isinstance(part, torch.Tensor)]
+        context = {name: part for name, part in vars(value).items() if isinstance(part, (int, float))} or None
     if not names:
         raise Refusal(f"a {type(value).__name__} has no values that watchd can read; convert it to a plain tensor")
     return Node({name: getattr(value, name) for name in names}, (f"{value.dtype} {tuple(value.shape)}", context))

@@ -10,7 +10,8 @@ import types
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
+from numbers import Number
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,7 +29,7 @@ STATIC = "(static)"
 
 Leaves = list[tuple[str, Any]]
 # What becomes of an object that no framework knows: it is refused, it counts by its type, it counts by its name if
-# it is a constant such as a dtype, or it is read by its attributes.
+# it is a constant such as a dtype and else by its numbers, or it is read by its attributes.
 Unknown = Literal["refuse", "type", "name", "attributes"]
 
 # Copying a large array off a device and hashing it takes far longer than the call that made it. So each is hashed once,
@@ -178,8 +179,13 @@ class Walk:
             )
         if unknown != "type" and (isinstance(value, enum.Enum) or type(value).__name__.lower().endswith("dtype")):
             return str(value)
-        if unknown == "attributes" and not isinstance(value, CLOSED) and (held := attributes(value)):
-            return self._mapping(held, path, unknown)
+        if unknown != "type" and isinstance(value, (array.array, memoryview)):
+            return self.visit(value.tobytes(), path, unknown)
+        if unknown != "type" and isinstance(value, (Number, range)):
+            return self.visit(str(value), path, unknown)
+        if unknown != "type" and not isinstance(value, CLOSED):
+            held = attributes(value) if unknown == "attributes" else numbers_of(value)
+            return self._mapping(held, path, unknown) if held else type(value).__name__
         return type(value).__name__
 
     def _mapping(self, parts: Mapping[Any, Any], path: tuple[str, ...], unknown: Unknown) -> str:
@@ -223,6 +229,16 @@ def attributes(value: Any) -> dict[str, Any]:
                 with suppress(AttributeError):
                     found[name] = slot.__get__(value)
     return found
+
+
+def numbers_of(value: Any) -> dict[str, Any]:
+    """Its public numbers, such as a scale. A cached property is left out, since it comes with its first use."""
+    return {
+        name: part
+        for name, part in attributes(value).items()
+        if isinstance(part, (int, float, complex)) and not name.startswith("_")
+        if not isinstance(getattr(type(value), name, None), cached_property)
+    }
 
 
 def _packed(items: list[Any] | tuple[Any, ...]) -> Bits | None:
