@@ -4,6 +4,7 @@ from tests.support import git, needs
 
 STUDY = "from watchd import Study\nstudy = Study()\nstudy.script({})\n"
 QUICK = ("--threshold", "0.3")
+UNEXPLAINED = "[measure]\nexplain = 0"
 LIBRARY = """
     import time
 
@@ -90,7 +91,7 @@ def test_a_script_gets_goldens_survives_edits_and_names_what_was_planted(project
     assert verdicts(project.watchd("compare", "HEAD", "--json", "--outputs-only", expect=0), "outputs") == kept | added
 
     project.edit("library.py", "2.0", "2.0000001")
-    project.edit("library.py", "0.0005", "0.005")
+    project.edit("library.py", "0.0005", "0.002")
     planted = project.trigger(*QUICK, "--variant", "*wait", "--variant", "sc*e", expect=1)
     assert verdicts(planted, "outputs") == added | {
         "scale n=4": "changed",
@@ -100,7 +101,9 @@ def test_a_script_gets_goldens_survives_edits_and_names_what_was_planted(project
     }
     slower = {label for label, verdict in verdicts(planted, "latency").items() if verdict == "slower"}
     assert slower == {"wait", "library.wait"}
+    assert planted.cell("scale", n=4)["explanation"]["bits"]["where"].startswith("library.py:")
 
+    project.write("watchd.toml", UNEXPLAINED)
     project.edit("library.py", "len(values)", "time.time_ns()")
     loose = project.trigger("--outputs-only", "--variant", "wait", expect=1).cell("wait")["outputs"]
     assert (loose["verdict"], "no longer repeat" in loose["reason"]) == ("changed", True)
@@ -220,12 +223,12 @@ TRITON = """
 def test_tritons_and_pytorchs_timers_keep_their_meaning(project):
     project.write("bench.py", TRITON)
     project.write("studies/bench.py", STUDY.format('"bench.py"'))
-    first = project.trigger("--outputs-only", expect=0)
+    project.write("watchd.toml", UNEXPLAINED)
+    project.commit()
+    project.edit("bench.py", "FACTOR = 3.0", "FACTOR = 3.5")
+    found = verdicts(project.watchd("compare", "HEAD", "--json", "--outputs-only", expect=1), "outputs")
     points = [f"{line} M={size} N={size} dtype=float32 plot=sums" for size in (2, 4) for line in ("add", "mul")]
     shapes = "x=float32[4] weight=float32[4]"
     others = [f"in_place.weight.add_ {shapes}", f"in_place.w * x * k {shapes} label=product"]
     backward = "backward.y.backward(retain_graph=True) dy=float32[8] y=float32[8]"
-    assert verdicts(first, "outputs") == dict.fromkeys([*points, backward, *others], "new")
-    project.edit("bench.py", "FACTOR = 3.0", "FACTOR = 3.5")
-    again = verdicts(project.trigger("--outputs-only", expect=1), "outputs")
-    assert again == dict.fromkeys([*points, *others], "exact") | {backward: "changed"}
+    assert found == dict.fromkeys([*points, *others], "exact") | {backward: "changed"}

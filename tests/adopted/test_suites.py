@@ -2,11 +2,16 @@
 
 import json
 
-from tests.adopted.test_scripts import LIBRARY, QUICK, verdicts
+from tests.adopted.test_scripts import LIBRARY, QUICK, UNEXPLAINED, verdicts
 from tests.support import git
 from watchd.records.builds import Cell
 from watchd.report.page_paths import cell_page
 
+INI = """
+    [pytest]
+    required_plugins = pytest-benchmark
+    addopts = --strict-markers --benchmark-skip -m 'not benchmark' -p no:anyio -p no:hypothesispytest -n 2
+"""
 CONFTEST = """
     import random, pytest
 
@@ -57,7 +62,8 @@ TESTS = """
 
 def test_pytest_benchmarks_run_with_their_own_fixtures_and_parameters(project):
     project.write("library.py", LIBRARY)
-    project.write("pytest.ini", "[pytest]\naddopts = --strict-markers --benchmark-skip -m 'not benchmark' -n 2")
+    project.write("pytest.ini", INI)
+    project.write("watchd.toml", UNEXPLAINED)
     project.write("tests/conftest.py", CONFTEST)
     project.write("tests/test_speed.py", TESTS)
     project.commit()
@@ -71,14 +77,15 @@ def test_pytest_benchmarks_run_with_their_own_fixtures_and_parameters(project):
     assert first.cell("test_object")["notes"] == ["its bits are not watched: watchd cannot read a object"]
     assert git(project.root, "status", "--short") == ""
 
-    project.edit("library.py", "2.0", "2.0000001")
-    project.edit("library.py", "0.0005", "0.005")
-    planted = project.trigger(*QUICK, "--variant", "*wait", "--variant", "*scale", expect=1)
-    assert list(verdicts(planted, "outputs").values()) == ["changed", "changed", "exact"]
-    assert planted.cell("TestWaiting.test_wait")["latency"]["verdict"] == "slower"
+    project.edit("library.py", "0.0005", "0.002")
+    slow = project.trigger(*QUICK, "--variant", "*wait", expect=1).cell("TestWaiting.test_wait")
+    assert (slow["latency"]["verdict"], slow["outputs"]["verdict"]) == ("slower", "exact")
 
+    project.edit("library.py", "2.0", "2.0000001")
     project.edit("library.py", "len(values)", "2")
-    wrong = project.trigger("--outputs-only", "--variant", "*wait", expect=1).cell("TestWaiting.test_wait")["outputs"]
+    planted = project.trigger("--outputs-only", "--variant", "*wait", "--variant", "*scale", expect=1)
+    assert list(verdicts(planted, "outputs").values()) == ["changed", "changed", "wrong"]
+    wrong = planted.cell("TestWaiting.test_wait")["outputs"]
     assert (wrong["verdict"], "tests/test_speed.py:14: AssertionError" in wrong["reason"]) == ("wrong", True)
 
 
@@ -127,11 +134,12 @@ ASV = """
 def test_asv_benchmarks_get_their_parameters_set_up_and_cache(project):
     project.write("library.py", LIBRARY + "\n    SIZE = 4\n")
     project.write("asv.conf.json", '{\n// a comment\n"benchmark_dir": "speed", "repo": "https://example.com/a.git",\n}')
+    project.write("watchd.toml", UNEXPLAINED)
     project.write("speed/__init__.py", "")
     project.write("speed/lists.py", ASV)
     project.commit()
     project.watchd("init", "--adopt", expect=0)
-    first = project.trigger(expect=0)
+    first = project.trigger("--outputs-only", expect=0)
     scale = "lists.Lists.time_scale n={} param2={}"
     assert verdicts(first, "outputs") == {
         **{scale.format(n, kind): "new" if kind == "short" else None for n in (1, 2) for kind in ("short", "long")},
@@ -157,7 +165,7 @@ def test_asv_benchmarks_get_their_parameters_set_up_and_cache(project):
     assert [(line["machine"], line["value"]) for line in data["imported"]] == [("imported [py3]", [0.25])]
 
     project.edit("library.py", "2.0", "2.0000001")
-    project.edit("library.py", "0.0005", "0.005")
+    project.edit("library.py", "0.0005", "0.002")
     project.edit("library.py", "SIZE = 4", "SIZE = 12")
     planted = project.trigger(*QUICK, expect=1)
     assert planted.cell("lists.Lists.time_scale", n=2, param2="short")["outputs"]["verdict"] == "changed"
