@@ -24,6 +24,7 @@ FILES = {
     "third_party/bench.py": BENCH + "measure(print)",
     "tests/conftest.py": "import pytest\n@pytest.fixture\ndef timed(benchmark):\n    return benchmark",
     "tests/test_speed.py": "# a benchmark\ndef test_a(timed):\n    timed(print)",
+    "pytest.ini": "[pytest]\naddopts = -p no:benchmark",
     "tests/test_plain.py": "def test_benchmark_flag():\n    pass",
     "asv/asv.conf.json": '{"benchmark_dir": "suite",\n// "results_dir": "no",\n"results_dir": "past"}',
     "asv/suite/__init__.py": "def time_a():\n    pass",
@@ -45,7 +46,7 @@ def test_init_adopts_what_it_can_says_why_not_and_overwrites_nothing(tmp_path):
         "benchmarks_norm": 'study.script("benchmarks/norm.py")',
         "benchmarks_taken": 'study.script("benchmarks/taken.py")',
         "hopper_norm": 'study.script("hopper/norm.py")',
-        "test_speed": 'study.pytest("tests/test_speed.py")',
+        "test_speed": 'study.pytest("tests/test_speed.py", args=["-o", "addopts="])',
     }
     reasons = {"broken": "not parse", "options": "needs --size", "own_loop": "no timer", "ranks": "several ranks"}
     assert [one.path for one in done.left_out] == [f"benchmarks/{name}.py" for name in reasons]

@@ -67,8 +67,9 @@ def adopt(root: Path) -> Adoption:
 
 
 def study_for(found: Found) -> str:
-    timers = f", timers={_quoted(list(found.timers))}" if found.timers else ""
-    return f"from watchd import Study\n\nstudy = Study()\nstudy.{found.kind}({_quoted(found.path)}{timers})\n"
+    given = {"args": found.args, "timers": found.timers}
+    options = "".join(f", {name}={_quoted(values)}" for name, values in given.items() if values)
+    return f"from watchd import Study\n\nstudy = Study()\nstudy.{found.kind}({_quoted(found.path)}{options})\n"
 
 
 def _quoted(value: object) -> str:

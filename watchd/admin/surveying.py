@@ -5,7 +5,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 _TIMER = re.compile(r"do_bench(_cudagraph)?(_proton)?|do_bench_using_profiling|bench_gpu_time\w*")
@@ -14,6 +14,7 @@ _CLOCKS = {"perf_counter", "perf_counter_ns", "time", "time_ns", "monotonic", "e
 _RANKS = re.compile(r"init_process_group\(|\bmpi4py\b|init_device_mesh\(")
 _ASV_NAME = re.compile(r"^\s*def (time|peakmem|track)_\w+\(", re.MULTILINE)
 _ASV_SETTINGS = re.compile(r"asv\.conf\.jsonc?(\.\w+)?")
+_PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _FOREIGN = {"studies", "third_party", "third-party", "3rdparty", "vendor", "site-packages", "node_modules", ".asv"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 KNOWN = ""  # among a name's timers: one that watchd takes over by itself
@@ -24,6 +25,7 @@ class Found:
     kind: str  # the method of `Study` that takes it
     path: str
     timers: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
     results: str | None = None  # the folder of an asv suite's history
     repo: str | None = None  # the other repository that an asv suite measures
 
@@ -39,14 +41,24 @@ def survey(root: Path, files: Sequence[str]) -> list[Found | Left]:
     code = _Code({name: (root / name).read_text("utf-8-sig", "replace") for name in files if name.endswith(".py")})
     suites = list({suite.path: suite for suite in _asv_suites(root, files, code)}.values())
     rest = [name for name in code.texts if not name.startswith(tuple(f"{suite.path}/" for suite in suites))]
-    return [*suites, *filter(None, map(code.verdict, rest))]
+    return [*suites, *(_with_args(root, one) for one in map(code.verdict, rest) if one)]
 
 
 def survey_file(root: Path, name: str) -> Found | Left | None:
     """With the helpers beside it, and in the folders above it."""
     files = (one for folder in Path(name).parents for one in (root / folder).glob("*.py"))
     texts = {str(one.relative_to(root)): one for one in files if one.is_file()}
-    return _Code({name: path.read_text("utf-8-sig", "replace") for name, path in texts.items()}).verdict(name)
+    seen = _Code({name: path.read_text("utf-8-sig", "replace") for name, path in texts.items()}).verdict(name)
+    return seen and _with_args(root, seen)
+
+
+def _with_args(root: Path, seen: Found | Left) -> Found | Left:
+    """Options that unload pytest-benchmark are meant for the other tests, and may not even work without them."""
+    if isinstance(seen, Found) and seen.kind == "pytest":
+        settings = (root / name for name in _PYTEST_SETTINGS)
+        if any(re.search(rb"(?m)^[^#\n]*no:benchmark", one.read_bytes()) for one in settings if one.is_file()):
+            return replace(seen, args=("-o", "addopts="))
+    return seen
 
 
 def _asv_suites(root: Path, files: Sequence[str], code: "_Code") -> Iterator[Found]:

@@ -40,7 +40,8 @@ def _session(adopted: Adopted, host: Waiting | None) -> "_Plugin":
     own += ["-o", "required_plugins="]  # which may name those
     status = pytest.main([*own, *adopted.args, build_root() + adopted.path], [plugin])
     if not plugin.ran:
-        raise Refusal(f"pytest could not run {adopted.path} ({getattr(status, 'name', status)}); the log has its words")
+        cause = plugin.crash or getattr(status, "name", status)
+        raise Refusal(f"pytest could not run {adopted.path} ({cause}); the log has its words")
     return plugin
 
 
@@ -50,6 +51,10 @@ class _Plugin:
         self.cells: dict[str, tuple[Name, Any]] = {}  # by key: a test, or why its file could not be collected
         self.pauses = self.met = False
         self.complaint: str | None = None
+        self.crash: str | None = None
+
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        self.crash = excinfo.exconly()
 
     def pytest_addoption(self, parser: Any) -> None:
         for flag in FLAGS:
