@@ -1,4 +1,4 @@
-"""Explanations of compiled Triton kernels, on a real GPU. With -s, each test prints its report."""
+"""Explanations of compiled Triton kernels, on a real GPU. With -s, each test prints what it found."""
 
 import shutil
 
@@ -68,19 +68,19 @@ def study(project, options, body):
 
 
 def explained(project):
-    run = project.trigger()
-    print(project.watchd("explain", "card").out, [(one["seconds"], one["explaining"]) for one in run.json["studies"]])
+    run = project.watchd("explain", "card", "HEAD", "--json", expect=1)
+    print(run.err, run.json["studies"])
+    for result in run.json["results"]:
+        print(result["variant"], result["latency"], (result["explanation"] or {}) | {"flame": None})
     return run
 
 
 def test_a_slower_kernel_is_named_with_its_machine_code_and_so_is_a_new_wait(project):
     setup = 'study.setup(lambda: torch.rand(1 << 24, device="cuda"))\n'
     study(project, "threshold=0.2", setup + "study.variant(ops.bend)\nstudy.variant(ops.waited)")
-    project.trigger("--budget", 1, expect=0)
     work = "other = value\n    for _ in range(40):\n        other = tl.sin(other)\n    "
     project.edit("ops.py", "tl.store(out + at, value * 2)", work + "tl.store(out + at, value * 2, mask=other < 9)")
     project.edit("ops.py", "y = x.abs()", "y = x.abs()\n    y.cumsum(0)[-1].item()")
-    project.commit()
     run = explained(project)
 
     found = run.cell("bend")["explanation"]
@@ -103,9 +103,7 @@ def test_a_kernel_that_rounds_too_early_is_named_and_its_accuracy_falls(project)
         "study.variant(ops.slope, atol=1e-2)"
     )
     study(project, "timed=False", body)
-    project.trigger(expect=0)
     project.edit("ops.py", "chances - (at", "chances.to(tl.bfloat16).to(tl.float32) - (at")
-    project.commit()
     cell = explained(project).cell("slope")
     bits = cell["explanation"]["bits"]
     assert (bits["operator"], bits["certain"]) == ("slope_kernel", True)

@@ -82,7 +82,11 @@ def boxes(flames: Sequence[Flame]) -> list[Box]:
 
 def in_full(result: Result, kinds: Sequence[str]) -> list[Text]:
     """Its findings of these kinds."""
-    lines, found = list[Text](), result.explanation or Explanation(reason="it was measured with no explanation")
+    lines, found = (
+        list[Text](),
+        result.explanation
+        or Explanation(reason="it has no explanation: it is advisory, or explaining was off or was stopped"),
+    )
     for symptom in (one for one in symptoms_of(result) if explainable(one) and one.kind in kinds):
         lines += [Text(), Text.assemble(word(symptom.kind), " ", line(symptom.cell.label, "bold"))]
         lines.append(line(f"    {symptom.text}"))

@@ -64,7 +64,7 @@ def explain(
     verdict, tone = headline(report)
     lines = [terminal.line(verdict, terminal.TONES[tone]), *map(terminal.line, filter(None, [report.run.reason]))]
     for result in report.results:
-        lines += explanations.in_full(result, FAILING) if result.explanation else []
+        lines += explanations.in_full(result, FAILING)
         lines += [terminal.line(f"{result.status} {result.cell.label}: {result.reason}")] * (result.status != "ok")
     answer(as_json, documents.request_json([report]), lines)
     raise typer.Exit(exit_status(report))
