@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -36,6 +37,12 @@ def pytest_collection_modifyitems(items):
         heavy = place(item) < len(HEAVY_FILES) or any(mark.name in ("slow", "skipif") for mark in item.iter_markers())
         if not heavy and PLAIN_FIXTURES.issuperset(set(item.fixturenames) - parameters_of(item)):
             item.add_marker("quick")
+
+
+def pytest_runtest_setup():
+    """With three frameworks imported, every full collection would walk a million objects that never die."""
+    gc.collect()
+    gc.freeze()
 
 
 def parameters_of(item):

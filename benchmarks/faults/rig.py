@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any, Self
 
 import duckdb
@@ -79,15 +80,15 @@ class Rig:
         return process
 
     def watchd(self, *arguments: str) -> Outcome:
-        try:
-            done = subprocess.run(
-                _argv(arguments), cwd=self.root, env=self.env, capture_output=True, text=True, timeout=PATIENCE
-            )
-        except subprocess.TimeoutExpired:
-            raise Abandoned(f"`watchd {' '.join(arguments)}` did not end in {PATIENCE} s") from None
+        with launch(arguments, cwd=self.root, env=self.env, stdout=PIPE, stderr=PIPE, text=True) as process:
+            try:
+                out, err = process.communicate(timeout=PATIENCE)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                raise Abandoned(f"`watchd {' '.join(arguments)}` did not end in {PATIENCE} s") from None
         with self.log_path.open("a") as log:
-            log.write(done.stderr)
-        return Outcome(done.returncode, done.stdout, done.stderr)
+            log.write(err)
+        return Outcome(process.returncode, out, err)
 
     def trigger(self, *arguments: str) -> Outcome:
         return self.watchd("trigger", "--json", *arguments)
@@ -142,6 +143,11 @@ class Rig:
             time.sleep(0.05)
         for process in self.started:
             process.wait()
+
+
+def launch(arguments: tuple[str, ...], **options: Any) -> subprocess.Popen[str]:
+    """A command that is only waited for, and is nobody's victim."""
+    return subprocess.Popen(_argv(arguments), **options)
 
 
 def _argv(arguments: tuple[str, ...]) -> list[str]:

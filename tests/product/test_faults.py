@@ -5,9 +5,11 @@ from itertools import islice
 
 import pytest
 
+from benchmarks.faults import rig
 from benchmarks.faults.__main__ import SCENARIOS
 from benchmarks.faults.kills import VICTIMS, blows
 from benchmarks.faults.scenario import Plan, Skipped, Tally
+from tests.support.forks import Fork
 
 QUICK = Plan(seed=156, kills=4, runs=6)
 
@@ -20,7 +22,8 @@ def test_the_quick_kills_reach_each_victim_and_the_riskiest_moments():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the scenarios mount a tmpfs and read other processes' variables")
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_scenario(name, tmp_path):
+def test_scenario(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(rig, "launch", Fork)
     tally = Tally()
     try:
         SCENARIOS[name](tmp_path, QUICK, tally)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import constant_study, gated_study, opened, sql, wait_for
 from tests.support.daemon import Daemon, fire_due
-from tests.support.sshd import Sshd
+from tests.support.sshd import HOSTS, Sshd
 from tests.support.wheels import add_wheel
 from watchd.host.control import now
 
@@ -23,9 +23,16 @@ WHERE = constant_study(
 
 
 @pytest.fixture
-def hosts(tmp_path):
+def new_hosts(tmp_path):
     with Sshd(tmp_path / "hosts") as started:
         yield started
+
+
+@pytest.fixture
+def hosts(new_hosts, tmp_path_factory):
+    for host in HOSTS:
+        new_hosts.share_code(host, tmp_path_factory.getbasetemp() / "code")
+    return new_hosts
 
 
 def entry(hosts, name, **more):
@@ -47,7 +54,8 @@ def await_study(project, machine, study):
     wait_for(lambda: sql(project, query, machine, study), pause=0.3)
 
 
-def test_machines_share_a_site_and_an_alert_but_not_their_goldens(project, hosts, receiver):
+def test_machines_share_a_site_and_an_alert_but_not_their_goldens(project, new_hosts, receiver):
+    hosts = new_hosts
     project.write("studies/where.py", WHERE)
     only_two = (
         "import os\nneeds = [] if os.environ.get('WATCHD_TEST_HOST', '').endswith('two') else ['no_such_package']"
@@ -216,7 +224,8 @@ def test_no_process_stays_on_a_machine(project, hosts, ending):
     wait_for(lambda: not hosts.processes("one"))
 
 
-def test_a_machine_needs_only_python(project, hosts, tmp_path):
+def test_a_machine_needs_only_python(project, new_hosts, tmp_path):
+    hosts = new_hosts
     venv.create(tmp_path / "bare", symlinks=True)
     project.write("studies/plain.py", constant_study("open('data/value').read()"))
     project.write("data/value", "the daemon's")
@@ -237,7 +246,8 @@ def test_a_machine_needs_only_python(project, hosts, tmp_path):
     assert verdicts(project.trigger(expect=1)) == {("one", "plain"): "changed"}
 
 
-def test_a_host_that_cannot_be_used_is_named_at_once(project, hosts):
+def test_a_host_that_cannot_be_used_is_named_at_once(project, new_hosts):
+    hosts = new_hosts
     project.write("studies/a.py", constant_study(1))
     project.write("watchd.toml", entry(hosts, "one", retries=50) + entry(hosts, "two", retries=50, python="/no/python"))
     hosts.spoil_key("one")

@@ -1,9 +1,15 @@
 """The main job: a scheduled run catches a regression in a git repository, and tells Slack."""
 
+import fcntl
+import os
 import shutil
 import subprocess
+from pathlib import Path
+
+import pytest
 
 from tests.support import Receiver, git, opened, sql, wait_for
+from watchd.scheduling import queue
 from watchd.store import runs
 from watchd.store.database import open_store
 
@@ -31,17 +37,28 @@ STUDY = """
 """
 
 
-def scheduled_run_of(project, commit):
+@pytest.fixture
+def machine():
+    """The machine's lock, which the test holds between its steps, so that no night is measured for nothing."""
+    with Path(os.environ["WATCHD_LOCK"]).open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lock
+
+
+def scheduled_run_of(project, machine, commit):
     """The cell's result in the first scheduled run of this commit."""
 
     def finished():
+        fcntl.flock(machine, fcntl.LOCK_UN)
+        wait_for(lambda: any(place.owned for place in queue.places(opened(project))))
+        fcntl.flock(machine, fcntl.LOCK_EX)
         with open_store(opened(project)) as store:
             for run in reversed(runs.recent_runs(store, None)):
                 if run.build and run.build.source.commit == commit and run.state != "running":
                     return runs.load_report(store, run)
         return None
 
-    report = wait_for(finished, 240, pause=0.5)
+    report = wait_for(finished, 240)
     assert (report.run.state, report.run.origin, report.run.side) == ("finished", "nightly", False)
     (result,) = report.results
     assert result.status == "ok", result.reason
@@ -52,7 +69,7 @@ def page(project, name="index.html"):
     return (project.root / ".watchd/site" / name).read_text()
 
 
-def test_a_scheduled_run_catches_regressions_and_tells_slack(project, receiver, tmp_path):
+def test_a_scheduled_run_catches_regressions_and_tells_slack(project, machine, receiver, tmp_path):
     with Receiver() as slack, (tmp_path / "daemon.log").open("w") as log:
         project.write("kernel.py", KERNEL)
         project.write("studies/scale.py", STUDY)
@@ -61,7 +78,7 @@ def test_a_scheduled_run_catches_regressions_and_tells_slack(project, receiver, 
             "watchd.toml",
             f"""
             source.ref = "main"
-            measure = {{ threshold = 0.3, budget = 120 }}
+            measure = {{ threshold = 0.3, budget = 30 }}
             site.url = "https://perf.example.com"
             schedule = [{{ name = "nightly", cron = "*/4 * * * * *" }}]
             webhook = [
@@ -76,18 +93,18 @@ def test_a_scheduled_run_catches_regressions_and_tells_slack(project, receiver, 
             return project.start("daemon", env={"SLACK_URL": slack.url()}, stdout=log, stderr=log)
 
         daemon = start_daemon()
-        _, result = scheduled_run_of(project, first)
+        _, result = scheduled_run_of(project, machine, first)
         assert (result.latency.verdict, result.outputs.verdict) == ("new", "new")
 
         project.edit("kernel.py", "def scale", "# Halves each value.\ndef scale")
-        _, result = scheduled_run_of(project, project.commit("harmless"))
+        _, result = scheduled_run_of(project, machine, project.commit("harmless"))
         assert result.latency.verdict != "slower"
         assert result.outputs.verdict == "exact"
         assert sql(project, "SELECT count(*) FROM deliveries") == [(0,)]
 
         project.edit("kernel.py", "0.002", "0.02")
         slow = project.commit("slow")
-        run, result = scheduled_run_of(project, slow)
+        run, result = scheduled_run_of(project, machine, slow)
         assert (result.latency.verdict, result.outputs.verdict) == ("slower", "exact")
         wait_for(lambda: slack.requests and receiver.requests)
         told = slack.requests[0].body.decode()
@@ -105,7 +122,7 @@ def test_a_scheduled_run_catches_regressions_and_tells_slack(project, receiver, 
 
         project.edit("kernel.py", "value * 0.5", "math.nextafter(value * 0.5, 9) if value == 3 else value * 0.5")
         rounded = project.commit("one ulp")
-        run, result = scheduled_run_of(project, rounded)
+        run, result = scheduled_run_of(project, machine, rounded)
         outputs = result.outputs
         assert (outputs.verdict, outputs.cause, outputs.differing, outputs.max_ulp) == ("changed", "code", 1, 1)
         wait_for(lambda: any("changed: scale/halve n=4" in request.body.decode() for request in slack.requests))
@@ -132,7 +149,7 @@ def test_a_scheduled_run_catches_regressions_and_tells_slack(project, receiver, 
         messages = sql(project, "SELECT count(*) FROM deliveries")
 
         start_daemon()
-        _, result = scheduled_run_of(project, rewritten)
+        _, result = scheduled_run_of(project, machine, rewritten)
         assert (result.golden_source.commit, result.outputs.verdict) == (rounded, "exact")
         assert result.latency.golden_seconds > 0.019
         assert result.latency.verdict != "slower"

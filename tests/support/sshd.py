@@ -11,6 +11,8 @@ import threading
 from pathlib import Path
 
 from tests.support.servers import Server, free_ports, kill, listens, processes_with, program
+from watchd.files import write_atomically
+from watchd.remote import bundle
 
 HOSTS = ("one", "two")
 
@@ -105,6 +107,15 @@ class Sshd:
 
     def home(self, host):
         return self.folder / host / "home"
+
+    def share_code(self, host, folder):
+        """The host already has watchd, in a folder that outlasts it, so that its modules are compiled only once."""
+        name, files = bundle.code()
+        if not (folder / "bundles" / name).exists():
+            for path, text in files.items():
+                write_atomically(folder / path, text)
+        (own := self.home(host) / ".cache/watchd").mkdir(parents=True)
+        (own / "bundles").symlink_to(folder / "bundles")
 
     def processes(self, host):
         """What commands sent to this host have left running."""

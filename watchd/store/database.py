@@ -18,7 +18,7 @@ from watchd.config.state import CREATED, DATABASE, copy_folder, keep_copy, recov
 from watchd.errors import BadInput, Failure
 from watchd.files import has_blob, locked, remove, write_atomically
 from watchd.store import spool
-from watchd.store.engine import connect
+from watchd.store.engine import connect, execute
 from watchd.store.schema import migrate
 from watchd.store.spool import Entry, to_json
 
@@ -50,7 +50,7 @@ class Store:
     def execute(self, query: str, *parameters: Any) -> duckdb.DuckDBPyConnection:
         """A list, tuple or set goes in as JSON, for `AMONG` or `NUMBERED`. That binds far faster than a Python list."""
         bound = [to_json(one) if isinstance(one, list | tuple | set) else one for one in parameters]
-        return self.connection.execute(query, bound)
+        return execute(self.connection, query, *bound)
 
     def rows(self, query: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self.execute(query, *parameters).fetchall()

@@ -18,6 +18,7 @@ CONFIG: dict[str, Any] = {
     "enable_external_file_cache": False,
 }
 _IDLE: SimpleQueue[duckdb.DuckDBPyConnection] = SimpleQueue()
+_PARSED: dict[str, list[duckdb.Statement]] = {}
 
 
 def quoted(path: Path) -> str:
@@ -47,3 +48,12 @@ def connect(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
             _IDLE.put(engine)
         else:
             engine.close()
+
+
+def execute(connection: duckdb.DuckDBPyConnection, query: str, *parameters: Any) -> duckdb.DuckDBPyConnection:
+    """Parses each text once, which is a good part of a small query. So values belong in the parameters."""
+    if query not in _PARSED:
+        _PARSED[query] = connection.extract_statements(query)
+    for statement in _PARSED[query]:
+        connection.execute(statement, parameters)
+    return connection

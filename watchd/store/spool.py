@@ -14,6 +14,7 @@ from duckdb import DuckDBPyConnection
 
 from watchd.errors import Failure
 from watchd.files import children, link_or_copy, remove, sync, write_atomically
+from watchd.store.engine import execute
 from watchd.store.schema import COMPLETIONS
 
 BLOB_BYTES_AT_ONCE = 64 << 20
@@ -65,7 +66,7 @@ def waiting(spool: Path) -> list[Path]:
 
 
 def apply(connection: DuckDBPyConnection, folder: Path) -> None:
-    if connection.execute("SELECT 1 FROM applied WHERE entry = ?", [folder.name]).fetchall():
+    if execute(connection, "SELECT 1 FROM applied WHERE entry = ?", folder.name).fetchall():
         return
     try:
         _insert(connection, folder)
@@ -86,16 +87,18 @@ def _insert(connection: DuckDBPyConnection, folder: Path) -> None:
     rows = json.loads((folder / "rows.json").read_bytes())
     connection.begin()
     for table, listed in rows.items():
-        columns = connection.execute("SELECT name, type, pk FROM pragma_table_info(?)", [table]).fetchall()
+        columns = execute(connection, "SELECT name, type, pk FROM pragma_table_info(?)", table).fetchall()
         kinds = {name: kind for name, kind, _ in columns}
         if key := next((name for name, _, primary in columns if primary), None):
             listed = list({row[key]: row for row in listed}.values())
         # One JSON parameter: row by row is hundreds of times slower.
         shape = [{column: kinds[column] for column in listed[0]}]
-        connection.execute(
+        execute(
+            connection,
             f"INSERT {'OR REPLACE' * bool(key)} INTO {table} BY NAME "
             "SELECT unnest(from_json_strict(?::JSON, ?), max_depth := 2)",
-            [json.dumps(listed), json.dumps(shape)],
+            json.dumps(listed),
+            json.dumps(shape),
         )
     for batch in _batches([path for path in children(folder) if path.name != "rows.json"]):
         connection.execute(
@@ -105,8 +108,8 @@ def _insert(connection: DuckDBPyConnection, folder: Path) -> None:
             [[glob.escape(str(path)) for path in batch]],
         )
     for table in rows.keys() & COMPLETIONS:
-        connection.execute(COMPLETIONS[table])
-    connection.execute("INSERT INTO applied VALUES (?)", [folder.name])
+        execute(connection, COMPLETIONS[table])
+    execute(connection, "INSERT INTO applied VALUES (?)", folder.name)
     connection.commit()
 
 
