@@ -118,17 +118,22 @@ REPORTED = """
 """
 
 
+def own_figures(result):
+    """Without those of importing the study."""
+    return [figure for figure in result.figures if not figure.name.startswith("import_")]
+
+
 def test_reported_times_and_metrics_are_judged_and_another_way_of_timing_is_incomparable(project):
     project.write("bench.sh", REPORTING.replace("RATE", "100"))
     write(project, "reported", REPORTED)
     result = results_of(project, budget=0.01)["bench"]
     assert (result.latency.seconds, result.latency.spread.max) == (0.005, 0.09)
-    assert {figure.name: figure.value for figure in result.figures} == {"rate": 100, "stage:load": 0.001}
+    assert {figure.name: figure.value for figure in own_figures(result)} == {"rate": 100, "stage:load": 0.001}
 
     project.write("bench.sh", REPORTING.replace("RATE", "50"))
     result = results_of(project, budget=120)["bench"]
     assert (result.latency.verdict, result.outputs.verdict, result.notes) == ("same", "exact", ())
-    verdicts = {figure.name: figure.verdict for figure in result.figures}
+    verdicts = {figure.name: figure.verdict for figure in own_figures(result)}
     assert verdicts.pop("p99", "same") in ("same", "inconclusive")  # it appears once the rounds have 100 calls
     assert verdicts == {"rate": "worse", "stage:load": "same"}
 
@@ -160,8 +165,8 @@ def test_timed_runs_give_outputs_and_peak_memory_too(project, tmp_path):
     write(project, "late", f"study = Study()\nstudy.command(sh({line!r}), name='late', outputs=File('-'))")
     write(project, "hungry", "study = Study()\nstudy.command(['python', '-c', 'b\"1\" * (64 << 20)'], name='hungry')")
     results = results_of(project, budget=0.01)
-    assert (results["late"].outputs.verdict, results["late"].figures) == ("unstable", ())
-    (peak,) = results["hungry"].figures
+    assert (results["late"].outputs.verdict, own_figures(results["late"])) == ("unstable", [])
+    (peak,) = own_figures(results["hungry"])
     assert peak.name == "peak_memory" and 64 << 20 < peak.value < 128 << 20
 
 
@@ -170,7 +175,7 @@ def test_memory_that_rises_from_below_the_worker_s_own_is_judged(project):
     for size in (1, 200):
         project.write("eat.py", f"b'1' * ({size} << 20)")
         results = results_of(project, budget=0.01)
-    (peak,) = results["eat"].figures
+    (peak,) = own_figures(results["eat"])
     assert 1 << 20 < peak.golden < 100 << 20 and peak.change > 1
 
 

@@ -22,6 +22,7 @@ from watchd.records.results import Result
 # Of the study's time so far. Past it only the worst finding of each kind is begun.
 SHARE, FEW_SECONDS = 0.2, 2.0
 FULL_PROFILE = 10.0  # seconds
+LARGE_OUTPUT = 64 << 20
 Part = Callable[[Result], Result]
 
 
@@ -84,6 +85,8 @@ class Explainer:
                 self.results[cell.id] = _with(result, Explanation(reason="the time went to worse findings"))
                 continue
             pool.context.show(f"{pool.study}: explaining, {number + 1} of {len(cells)}")
+            output = result.capture and result.capture.output
+            self.sides.in_turns = bool(output and output.size > LARGE_OUTPUT)
             try:
                 self.results[cell.id] = part(result)
                 continue

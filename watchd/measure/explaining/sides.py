@@ -24,6 +24,7 @@ class Sides:
     pool: WorkerPool
     deadline: float  # on the monotonic clock
     workers: dict[str, Worker] = field(default_factory=dict)  # by build
+    in_turns: bool = False  # the cell's output is so large that only one side may hold it at a time
 
     def left(self) -> float:
         if (seconds := self.deadline - time.monotonic()) <= 0:
@@ -60,7 +61,9 @@ class Sides:
         *_: P.args,
         **arguments: P.kwargs,
     ) -> list[T]:
-        """All work at once."""
+        """All work at once, unless `in_turns`."""
+        if self.in_turns and len(workers) > 1:
+            return [self.ask([worker], request, *_, **arguments)[0] for worker in workers]
         self.left()
         for worker in workers:
             worker.send(request, *_, **arguments)
