@@ -239,7 +239,7 @@ def test_pytorch_operators_and_triton_launches_are_named(project):
         ("y = x + 1", "y = x + 1\n    y.repeat(16, 1).sort()"),
     ):
         project.edit("model.py", old, new)
-    run = project.watchd("compare", "HEAD", "--json", expect=1)
+    run = project.watchd("explain", "*", "HEAD", "--json", expect=1)  # `compare` would stop where time is short
     for variant, operator, module, text in (
         ("forward", "aten::gelu", "blocks.2.act", "self.act(x)"),
         ("gradient", "aten::mul", "TwiceBackward", "2.001"),
@@ -253,6 +253,7 @@ def test_pytorch_operators_and_triton_launches_are_named(project):
     ):
         found = run.cell(variant)["explanation"]
         bits, removed = found["bits"], variant == "shortened"
+        assert bits, found["reason"]
         assert (bits["operator"], bits["module"], bits["certain"], bits["removed"]) == (operator, module, True, removed)
         assert removed or bits["where"] == line_of(project, "model.py", text)
     (kernel,) = run.cell("launched")["explanation"]["kernels"]
