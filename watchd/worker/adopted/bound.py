@@ -19,6 +19,7 @@ from watchd.worker.timing.work import Clock, Trial, Work
 
 class AdoptedBound(Bound):
     unread: ClassVar[str | None] = None  # why the last output was not watched in full
+    explained: ClassVar[bool] = False  # the operators that sample a large output would then pass for the call's own
 
     def __init__(self, placement: Placement, variant: Variant, cleanup: ExitStack) -> None:
         assert isinstance(variant.call, TimedCall)
@@ -61,7 +62,7 @@ class AdoptedBound(Bound):
         gradients = [tensor.grad for tensor in self.timed.gradients]
         if any(gradient is not None for gradient in gradients):
             returned = {"grad": gradients} if returned is None else {"result": returned, "grad": gradients}
-        reading = Reading(returned)
+        reading = Reading(returned, whole=AdoptedBound.explained)
         AdoptedBound.unread = reading.unread
         return reading.value
 

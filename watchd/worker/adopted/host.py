@@ -72,6 +72,7 @@ class Host:
         self._await_cell()
 
     def _carry_out(self, request: str, arguments: dict[str, Any], timed: TimedCall) -> Any:
+        AdoptedBound.explained = request in ("inspect", "follow")
         answer = getattr(self.session, request)(**arguments)
         if request == "check":
             answer.capture.known_as = timed.known_as

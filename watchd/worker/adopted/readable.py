@@ -24,7 +24,8 @@ class _TooLarge(Exception):
 
 
 class Reading:
-    def __init__(self, returned: Any) -> None:
+    def __init__(self, returned: Any, *, whole: bool = False) -> None:
+        self.whole = whole
         self.parts = self.arrays = self.leaves = 0
         self.unknown: str | None = None
         self.unread: str | None = None
@@ -54,7 +55,7 @@ class Reading:
             if getattr(getattr(value, "dtype", None), "kind", "") == "O":
                 return self._read(value.tolist(), depth + 1)
             self.arrays += 1
-            return _abridged(adapter, value)
+            return value if self.whole else _abridged(adapter, value)
         if isinstance(value, (list, tuple, deque)):
             if len(value) > MOST_LEAVES and set(map(type, value)) == {float}:
                 self.leaves += 1
