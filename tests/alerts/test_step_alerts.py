@@ -77,7 +77,7 @@ def only(message):
 
 
 def test_a_slowdown_hidden_under_a_speed_up_is_announced_once_and_so_is_its_end(project):
-    nights = Nights(project)
+    nights = Nights(project, settings="measure.ratchet = false\n" + JSON_HOOK)  # which would promote the speed-up
     nights.past(9)
     assert nights.after(15, -0.3, noise=0.1) is None
     told = [nights.night(-0.16, noise=0.1) for _ in range(6)]
