@@ -40,7 +40,7 @@ def _session(adopted: Adopted, host: Waiting | None) -> "_Plugin":
     own += ["-o", "required_plugins="]  # which may name those
     status = pytest.main([*own, *adopted.args, build_root() + adopted.path], [plugin])
     if not plugin.ran:
-        cause = plugin.crash or getattr(status, "name", status)
+        cause = plugin.crash or str(getattr(status, "name", status))
         raise Refusal(f"pytest could not run {adopted.path} ({cause}); the log has its words")
     return plugin
 
