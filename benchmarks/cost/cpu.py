@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.cost.runs import edit_harmlessly, shipped_project, timed_run
+from benchmarks.cost.runs import CHECKOUT, edit_harmlessly, shipped_project, timed_run
 from benchmarks.projects import last_release, watchd, write
 
 MANY_CELLS = """
@@ -22,16 +22,14 @@ def run(start):
 
 
 def no_edit(folder: Path) -> None:
-    """What a second `make run` does: each version's own studies, on the quick profile."""
-    release = last_release(folder)
-    versions = {
-        "today": (shipped_project(folder / "today"), None),
-        "release": (shipped_project(folder / "release", release), release),
-    }
-    for name, (root, tree) in versions.items():
-        timed_run(f"{name}, goldens", root, "--budget", 0.1, release=tree)
-    for name, (root, tree) in versions.items():
-        timed_run(f"{name}, no edit", root, release=tree)
+    """What a second `make run` does: each version's own studies, on the quick profile. Goldens are recorded once."""
+    versions = {"release": last_release(folder), "today": None}
+    for name, release in versions.items():
+        if not (root := folder / name).exists():
+            shipped_project(root, release or CHECKOUT)
+            timed_run(f"{name}, goldens", root, "--budget", 0.1, release=release)
+    for name, release in versions.items():
+        timed_run(f"{name}, no edit", folder / name, release=release)
 
 
 def many_cells(folder: Path) -> None:

@@ -9,8 +9,10 @@ from pathlib import Path
 from benchmarks.cost.phases import terminal
 from benchmarks.projects import watchd
 
+CHECKOUT = Path(__file__).parents[2]
 
-def shipped_project(root: Path, checkout: Path = Path(__file__).parents[2]) -> Path:
+
+def shipped_project(root: Path, checkout: Path = CHECKOUT) -> Path:
     for name in ("kernels", "studies"):
         shutil.copytree(checkout / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
     return root
