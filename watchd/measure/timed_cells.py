@@ -90,9 +90,11 @@ def plan_case(cells: list[TimedCell], overhead: float, allowance: float, budget:
     device, seconds = any(timed.checks[0].device for timed in cells), []
     for timed in cells:
         seen, fixed = timed.series.get("median", []), overhead + opening_seconds(cells) / len(cells)
-        best = plan.best_seconds(seen, timed.seconds, fixed, timed.standard.threshold)
+        threshold = timed.standard.threshold
+        best = plan.best_seconds(seen, timed.seconds, fixed, threshold)
         # Most cells are decided by the fewest rounds of one placement each, and only the others are worth more.
         least = plan.least_seconds(timed.cost, placing if device and len(seen) >= SAME_ROUNDS else None, len(cells))
+        best = best if device or timed.command else max(best, plan.least_if_noisy(seen, timed.cost, threshold))
         least = plan.least_for_command(timed.cost) if timed.command else least
         if timed.step is None or is_sampling(timed.series, timed.standard):
             best = 0.0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from watchd.judge.latency.series import Observation
+from watchd.judge.latency.series import PAIRS_FOR_ERROR, Observation
 from watchd.judge.latency.stats import estimate
 
 # Short trials put both sides under the same passing disturbance; shorter still, and turn-taking dominates.
@@ -85,6 +85,13 @@ def least_seconds(cost: float, placing: float | None, cells: int) -> float:
     if placing is None or placing > CHEAP_PLACEMENT:
         return least
     return max(least, FEWEST_PLACEMENTS * (placing / cells + max(block, DEVICE_TRIALS * placing / cells)))
+
+
+def least_if_noisy(seen: Sequence[Observation], cost: float, threshold: float) -> float:
+    """Rounds that scatter need enough trials to show their own error, or `best_seconds` could never lengthen them."""
+    ratios = [one.ratio for one in seen if one.ratio is not None]
+    noisy = len(ratios) >= 2 and estimate(ratios).noise > threshold
+    return min(MOST_FOR_RARE_CALLS, PAIRS_FOR_ERROR / 2 * block_seconds(cost)) if noisy else 0.0
 
 
 def best_seconds(seen: Sequence[Observation], last: float | None, overhead: float, threshold: float) -> float:

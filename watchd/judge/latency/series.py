@@ -10,6 +10,7 @@ from watchd.records.evidence import Round, Side
 
 TICK = 1e-12  # stands in for a time that the clock read as zero
 TAIL_CALLS = 100
+PAIRS_FOR_ERROR = 8  # of trials; fewer tell nothing of a round's own error
 RARE = "mean:rare"  # the means again, for the test of rare slow rounds, which has confirming rounds of its own
 
 
@@ -84,7 +85,7 @@ def _ratio(round_: Round, golden: Side) -> tuple[float, float | None]:
     pairs = zip(golden.trials, round_.candidate.trials, strict=True)
     logs = [math.log(max(ours, TICK) / max(theirs, TICK)) for theirs, ours in pairs]
     if not round_.device or len(logs) % 2:  # interruptions spoil single trials, and at times most blocks
-        return median(logs), median_error(logs) if len(logs) >= 8 else None
+        return median(logs), median_error(logs) if len(logs) >= PAIRS_FOR_ERROR else None
     # A device's trials are steady, and its placements are not: each of those counts once.
     blocks = [(first + second) / 2 for first, second in zip(logs[::2], logs[1::2], strict=True)]
     each = len(blocks) // round_.placements
