@@ -233,13 +233,13 @@ def test_trials_are_sized_to_the_call_and_rounds_to_the_noise():
     assert next_seconds(0.03, 0.02) > 1.0 > next_seconds(0.001, 0.02)
 
 
-def test_rounds_that_scatter_get_enough_trials_to_show_their_own_error():
-    def pairs(scatter):
-        seen = [Observation(1, 1, ratio=scatter * sign) for sign in (1, -1)]
-        seconds = max(plan.least_seconds(1e-5, None, 1), plan.least_if_noisy(seen, 1e-5, 0.01))
+def test_rounds_that_scatter_are_lengthened_unless_the_change_stands_out():
+    def pairs(scatter, change=0.0, overhead=1e-3):
+        seen = [Observation(1, 1, ratio=change + scatter * sign) for sign in (1, -1)]
+        seconds = max(plan.least_seconds(1e-5, None, 1), plan.least_if_noisy(seen, 1e-5, overhead, 0.01))
         return 2 * plan.share_out([seconds], [1e-5], None, False)[1][0].blocks
 
-    assert (pairs(0.002), pairs(0.04)) == (4, 8)
+    assert [pairs(0.002), pairs(0.04), pairs(0.04, change=0.5), pairs(0.04, overhead=0.1)] == [4, 8, 4, 210]
 
 
 def test_an_innocent_suspect_is_seldom_confirmed_by_noisy_fresh_rounds():

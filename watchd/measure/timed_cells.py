@@ -94,7 +94,8 @@ def plan_case(cells: list[TimedCell], overhead: float, allowance: float, budget:
         best = plan.best_seconds(seen, timed.seconds, fixed, threshold)
         # Most cells are decided by the fewest rounds of one placement each, and only the others are worth more.
         least = plan.least_seconds(timed.cost, placing if device and len(seen) >= SAME_ROUNDS else None, len(cells))
-        best = best if device or timed.command else max(best, plan.least_if_noisy(seen, timed.cost, threshold))
+        if not device and not timed.command:
+            best = max(best, plan.least_if_noisy(seen, timed.cost, fixed, threshold))
         least = plan.least_for_command(timed.cost) if timed.command else least
         if timed.step is None or is_sampling(timed.series, timed.standard):
             best = 0.0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from watchd.judge.latency.series import PAIRS_FOR_ERROR, Observation
+from watchd.judge.latency.series import PAIRS_FOR_ERROR, TICK, Observation
 from watchd.judge.latency.stats import estimate
 
 # Short trials put both sides under the same passing disturbance; shorter still, and turn-taking dominates.
@@ -18,6 +18,8 @@ LONG_WARM_UP, WARM_UP_SHARE = 220, 1 / 64
 # Enough to meet a call that is slow one time in twenty, where that takes no more than so many seconds.
 CALLS_A_ROUND = 24
 MOST_FOR_RARE_CALLS = 4.0
+# Trials that scatter get up to so many times as long as it takes to start their round.
+NOISY_OVERHEADS = 3.0
 MOST_BLOCKS = 400
 MOST_PLACEMENTS = 256
 # The rounds that a budget should hold. The rule gains most from many, but on a device each is dear.
@@ -87,11 +89,19 @@ def least_seconds(cost: float, placing: float | None, cells: int) -> float:
     return max(least, FEWEST_PLACEMENTS * (placing / cells + max(block, DEVICE_TRIALS * placing / cells)))
 
 
-def least_if_noisy(seen: Sequence[Observation], cost: float, threshold: float) -> float:
-    """Rounds that scatter need enough trials to show their own error, or `best_seconds` could never lengthen them."""
-    ratios = [one.ratio for one in seen if one.ratio is not None]
-    noisy = len(ratios) >= 2 and estimate(ratios).noise > threshold
-    return min(MOST_FOR_RARE_CALLS, PAIRS_FOR_ERROR / 2 * block_seconds(cost)) if noisy else 0.0
+def least_if_noisy(seen: Sequence[Observation], cost: float, overhead: float, threshold: float) -> float:
+    """Seconds of trials on a host, if the rounds scatter too much for an early verdict.
+
+    `best_seconds` would keep such rounds short. It sees no error in one of a few trials, and it takes a slow spell that
+    outlasts a round for a bias of that process. JAX has such spells, of half a second.
+    """
+    if len(ratios := [one.ratio for one in seen if one.ratio is not None]) < 2:
+        return 0.0
+    found = estimate(ratios)
+    if found.noise <= (tolerable := max(threshold, abs(found.centre) / 4, TICK)):
+        return 0.0
+    enough_pairs = min(MOST_FOR_RARE_CALLS, PAIRS_FOR_ERROR / 2 * block_seconds(cost))
+    return max(enough_pairs, overhead * min(NOISY_OVERHEADS, (found.noise / tolerable) ** 2))
 
 
 def best_seconds(seen: Sequence[Observation], last: float | None, overhead: float, threshold: float) -> float:
