@@ -57,7 +57,7 @@ STUDY = """
 )
 def test_lazy_work_is_charged_to_the_call_the_stage_or_the_prepare_that_asked_for_it(project, imports, size):
     project.write("studies/lazy.py", STUDY.format(imports=imports, size=size))
-    report = run_here(project, budget=0.1)
+    report = run_here(project, budget=10)  # with less, a round has two trials, and one preemption moves their median
     results = {result.cell.variant: result for result in report.results}
     figures = {name: {figure.name: figure.value for figure in result.figures} for name, result in results.items()}
     # Dispatch alone would be a hundred times as fast as the work.
