@@ -226,6 +226,10 @@ def gated_study(workspace, name):
     return gate
 
 
+def figures_of(cell):
+    return {figure["name"]: figure["value"] for figure in cell["figures"]}
+
+
 def outputs(report):
     assert {result.status for result in report.results} == {"ok"}, [result.reason for result in report.results]
     return {result.cell.variant: result.outputs for result in report.results}

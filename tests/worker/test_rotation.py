@@ -1,4 +1,4 @@
-"""cold="rotate" on the host. The device's clocks are in test_gpu.py."""
+"""cold="rotate" on the host. The device's clocks are in test_gpu_clocks.py."""
 
 import gc
 import weakref

@@ -1,8 +1,8 @@
-"""The CUDA clocks and guards, on a real GPU."""
+"""The CUDA clocks, on a real GPU."""
 
 import pytest
 
-from tests.support import opened
+from tests.support import figures_of
 from watchd.host.gpu import find_gpu
 
 pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
@@ -38,7 +38,7 @@ def test_clocks_hold_side_streams_stages_and_launches(project):
     run = project.trigger("--budget", 1, expect=0)
     for clock in ("wall", "event", "graph"):
         assert run.cell("aside", clock=clock)["latency"]["seconds"] > 1.5e-3
-        figures = {figure["name"]: figure["value"] for figure in run.cell("staged", clock=clock)["figures"]}
+        figures = figures_of(run.cell("staged", clock=clock))
         assert figures["launches"] == 3
         assert clock == "graph" or figures["stage:long"] > 10 * figures["stage:short"]
     assert run.json["studies"][0]["gpu"][0]["sm_mhz"] > 0
@@ -74,62 +74,6 @@ def test_cold_and_paced_calls_are_timed_singly_and_a_warm_cache_is_named(project
     assert next(f["value"] for f in warm["figures"] if f["name"] == "peak_memory") == 8 << 20
 
 
-def test_a_bad_kernel_fails_only_its_own_cell(project):
-    project.write("watchd.toml", "[measure]\ngpu_memory_mb = 1024\n")
-    project.write(
-        "studies/faults.py",
-        """
-        import torch, triton, triton.language as tl
-        from watchd import Study
-
-        study = Study(needs="cuda", timed=False)
-
-        @triton.jit
-        def stray(x):
-            tl.store(x + (1 << 40), 1.0)
-
-        @study.setup
-        def inputs():
-            return torch.rand(1 << 16, device="cuda")
-
-        @study.reference
-        def good(x):
-            return x * 2
-
-        @study.variant
-        def uninitialised(x):
-            return torch.empty_like(x)
-
-        @study.variant
-        def scribbles(x):
-            out = x * 2
-            x[5] = 0
-            return out
-
-        @study.variant
-        def illegal(x):
-            stray[(1,)](x)
-            return x * 2
-
-        @study.variant
-        def greedy(x):
-            return torch.zeros(1 << 30, device="cuda")[: len(x)]
-
-        @study.variant
-        def after(x):
-            return x + x
-        """,
-    )
-    run = project.trigger(expect=1)
-    assert "illegal memory access" in run.cell("illegal")["reason"]
-    assert "out of memory" in run.cell("greedy")["reason"]
-    assert [run.cell(name)["outputs"]["verdict"] for name in ("uninitialised", "scribbles", "after")] == [
-        "wrong",
-        "wrong",
-        "new",
-    ]
-
-
 def test_a_rotation_is_cold_under_every_clock_and_its_copies_are_not_the_variant_s_memory(project):
     project.write(
         "studies/rotation.py",
@@ -159,7 +103,7 @@ def test_a_rotation_is_cold_under_every_clock_and_its_copies_are_not_the_variant
     warm = run.cell("flip", cold=False)["latency"]["seconds"]
     for clock in ("graph", "event", "wall"):
         cell = run.cell("flip", clock=clock, cold="rotate")
-        figures = {figure["name"]: figure["value"] for figure in cell["figures"]}
+        figures = figures_of(cell)
         assert (cell["outputs"]["verdict"], figures["peak_memory"], figures["launches"]) == ("new", 8 << 20, 1)
         assert warm < cell["latency"]["seconds"] < 15 * warm  # of one call, and not of a whole rotation
 
@@ -179,34 +123,6 @@ def test_a_graph_holds_whole_rotations_whatever_a_trial_asks_for():
         assert clock(asked).made == made
         assert len(set(counts.tolist())) == 1
         assert counts.sum().item() >= made
-
-
-def test_compilers_share_the_card(project):
-    project.write(
-        "studies/shared.py",
-        """
-        import torch, triton, triton.language as tl
-        from watchd import Study
-
-        study = Study({"n": [16, 32, 64, 128]}, needs="cuda", timed=False, compilers=4)
-
-        @triton.jit
-        def double(x, out, N: tl.constexpr):
-            tl.store(out + tl.arange(0, N), 2 * tl.load(x + tl.arange(0, N)))
-
-        study.setup(lambda n: torch.rand(n, device="cuda"))
-        study.reference(lambda x: x * 2, name="eager")
-
-        @study.variant
-        def kernel(x, n):
-            double[(1,)](x, out := torch.empty_like(x), n)
-            return out
-        """,
-    )
-    results = project.trigger(expect=0).json["results"]
-    assert [result["outputs"]["verdict"] for result in results] == ["new"] * 8
-    assert {(one["name"], one["value"]) for result in results for one in result["figures"]} == {("launches", 1)}
-    assert len(list(opened(project).cache.rglob("caches/triton/*/double.cubin"))) == 4
 
 
 def test_garbage_that_holds_an_older_graph_does_not_spoil_a_capture():
@@ -264,10 +180,6 @@ def test_work_that_no_framework_knows_of_is_waited_for(project):
     assert outcome.cell("queued")["latency"]["seconds"] > outcome.cell("waited")["latency"]["seconds"] / 2
 
 
-def figures_of(cell):
-    return {figure["name"]: figure["value"] for figure in cell["figures"]}
-
-
 def test_the_kernel_clock_leaves_out_gaps_and_flushes_and_the_host_time_is_a_figure(project):
     project.write(
         "studies/gaps.py",
@@ -305,53 +217,3 @@ def test_the_kernel_clock_leaves_out_gaps_and_flushes_and_the_host_time_is_a_fig
         assert staged["stage:long"] > 100 * staged["stage:short"] > 0
         assert (gap["threads"], gap["devices"]) == (1, 1)
         assert "got no times from CUPTI" in run.cell("idle", cold=cold)["reason"]
-
-
-@pytest.mark.parametrize("allocator", ["backend:native", "backend:cudaMallocAsync"])
-def test_a_leak_and_the_peak_are_seen_on_the_device(project, allocator):
-    project.write(
-        "studies/keeps.py",
-        """
-        import torch
-        from watchd import Study
-
-        study, KEPT = Study(needs="cuda"), []
-
-        @study.variant
-        def keeps():
-            KEPT.append(torch.zeros(1 << 12, device="cuda"))
-            return torch.ones(1 << 24, device="cuda").sum()
-        """,
-    )
-    run = project.trigger("--budget", 0.1, expect=0, env={"PYTORCH_CUDA_ALLOC_CONF": allocator})
-    figures = figures_of(run.cell("keeps"))
-    assert figures["device_leak"] == pytest.approx(1 << 14, rel=0.05)
-    assert figures["peak_memory"] == pytest.approx(1 << 26, rel=0.05)
-
-
-def test_jax_gets_its_device_memory_and_a_cold_cache(project):
-    project.write(
-        "studies/reads.py",
-        """
-        import jax, jax.numpy as jnp
-        from watchd import Study
-        from watchd.worker.adapters import for_jax
-
-        study = Study({"cold": [False, True, "rotate"]}, needs="cuda", cold=lambda cold: cold)
-
-        @study.setup
-        def inputs():
-            jnp.ones(1 << 26).block_until_ready()  # an earlier and higher peak
-            return jnp.ones(1 << 22)
-
-        study.variant(jax.jit(lambda x: x * 2), name="double")
-
-        @study.metric(better=None)
-        def flushed():
-            return for_jax._ballast.cache_info().hits
-        """,
-    )
-    run = project.trigger("--budget", 0.1, expect=0)
-    for cold in (False, True, "rotate"):
-        assert figures_of(run.cell("double", cold=cold))["peak_memory"] == pytest.approx(1 << 24, rel=0.1)
-    assert figures_of(run.cell("double", cold=True))["flushed"] > 0
