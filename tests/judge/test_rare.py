@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from watchd.judge.latency.rare import decide_rare
+from watchd.judge.latency.rare import ROUNDS, decide_rare
+from watchd.judge.latency.round_plan import default_budget, search_seconds
 from watchd.judge.latency.series import extend
 from watchd.judge.latency.speedups import speed_of
 from watchd.judge.latency.standards import Standard
@@ -100,3 +101,9 @@ def test_a_real_speed_up_is_told_apart_by_five_steady_rounds_or_two_gross_ones()
     cases = steady_rounds, [-one for one in steady_rounds], steady_rounds[:4], [0.7, 0.9], [0.005] * 9, [2.0]
     words = "faster", "slower", "inconclusive", "faster", "inconclusive", "inconclusive"
     assert tuple(speed_of(logs, 0.01, 200) for logs in cases) == words
+
+
+def test_the_default_budget_lets_a_plain_cell_meet_all_its_processes_on_a_slow_machine():
+    round_seconds = 0.2
+    assert search_seconds(default_budget([1e-4], round_seconds)) > ROUNDS * round_seconds
+    assert search_seconds(2) == 0.5 and search_seconds(320) == 20

@@ -32,7 +32,6 @@ from watchd.records.evidence import GpuReading, Round
 FEWEST_ROUNDS = 2  # that give an interval; they run whatever the budget
 MOST_ROUNDS = 1000
 CONFIRMING_IMPORTS = 10  # that the default budget has room for
-RARE_SHARE = 1 / 16  # of the budget: until the rounds have taken this much, decided cells get more
 # Under a device's clock, workers are new only while that has taken a few seconds, or this share of the rounds' time.
 FEW_SECONDS, STARTING_SHARE = 5.0, 1 / 4
 COMPILING = 2.0  # seconds; less delay than this in a round is not put down to a compiler
@@ -70,7 +69,7 @@ class Timing:
 
     def _meet_more_processes(self) -> bool:
         """While rounds are cheap, decided cells get further lean ones, which may meet a slow mode or a stall."""
-        if self.spent + self.changeover > self.budget * RARE_SHARE:
+        if self.spent + self.changeover > plan.search_seconds(self.budget):
             return False
         decided = (t for t in self._playable() if t.step is None and t.rounds)
         cells = [t for t in decided if has_met_few_processes(t.series, t.standard)]

@@ -32,6 +32,8 @@ CHEAP_PLACEMENT = 0.25
 # Each run of a command is a fresh process, so a round needs few: one of each side, if it takes longer than this.
 SLOW_COMMAND = 0.5
 COMMAND_BLOCKS = 2
+# A plain Python cell gets all its rounds in so many seconds, even on a slow machine.
+SEARCH_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ def default_budget(costs: Sequence[float], fixed: float) -> float:
     """Enough for thirty lean rounds, and more for each cell."""
     lean = fixed + sum(least_seconds(cost, None, 1) for cost in costs)
     return round(20 + 30 * lean + 0.5 * len(costs))
+
+
+def search_seconds(budget: float) -> float:
+    """Until the rounds have taken so long, decided cells get more, in search of a rare slow one."""
+    return max(budget / 16, min(budget / 4, SEARCH_SECONDS))
 
 
 def least_for_command(cost: float) -> float:
