@@ -30,6 +30,9 @@ def intercepted(around: Around) -> Iterator[None]:
             if kind := getattr(sys.modules.get(f"triton.runtime.{module}"), name, None):
                 undo.callback(setattr, kind, "run", kind.run)
                 kind.run = _wrapped(kind.run, around)
+        if kind := getattr(sys.modules.get("triton.compiler.compiler"), "CompiledKernel", None):
+            undo.callback(setattr, kind, "__getitem__", kind.__getitem__)
+            kind.__getitem__ = _wrapped_compiled(kind.__getitem__, around)
         yield
 
 
@@ -40,6 +43,25 @@ def _wrapped(run: Any, around: Around) -> Any:
         return itself() if keywords.get("warmup") else around(kernel, named, itself)
 
     return launch
+
+
+def _wrapped_compiled(on_grid: Any, around: Around) -> Any:
+    """What `warmup` or `triton.compile` returns is launched without its `JITFunction`."""
+
+    def launcher(compiled: Any, grid: Any) -> Any:
+        run, kernel = on_grid(compiled, grid), getattr(compiled.src, "fn", None)
+
+        def launch(*arguments: Any, **keywords: Any) -> None:
+            def itself() -> Any:
+                run(*arguments, **keywords)
+                return compiled
+
+            options = {name: getattr(compiled.metadata, name, None) for name in _OPTIONS}
+            around(kernel, options | dict(zip(names, arguments, strict=False)) | {"grid": grid}, itself)
+
+        return launch if (names := getattr(kernel, "arg_names", ())) else run
+
+    return launcher
 
 
 def is_interpreted(kernel: Any) -> bool:
