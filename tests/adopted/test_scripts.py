@@ -232,3 +232,65 @@ def test_tritons_and_pytorchs_timers_keep_their_meaning(project):
     others = [f"in_place.weight.add_ {shapes}", f"in_place.w * x * k {shapes} label=product"]
     backward = "backward.y.backward(retain_graph=True) dy=float32[8] y=float32[8]"
     assert found == dict.fromkeys([*points, *others], "exact") | {backward: "changed"}
+
+
+OVERWRITING = """
+    import torch
+    from triton.testing import do_bench
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x.clone())
+            return x * x
+
+        @staticmethod
+        def backward(context, dy):
+            return context.saved_tensors[0].data.mul_(2 * dy).clone()
+
+    x, dy = torch.rand(8, requires_grad=True), torch.rand(8)
+    y = Square.apply(x) + 1
+    do_bench(lambda: y.backward(dy, retain_graph=True), grad_to_none=[x])
+"""
+
+
+@needs("torch", "triton")
+def test_a_backward_pass_that_overwrites_what_was_saved_has_its_bits_watched(project):
+    project.write("bench.py", OVERWRITING)
+    project.write("studies/bench.py", STUDY.format('"bench.py"'))
+    project.write("watchd.toml", UNEXPLAINED)
+    project.commit()
+    project.edit("bench.py", "2 * dy", "2.5 * dy")
+    found = verdicts(project.watchd("compare", "HEAD", "--json", "--outputs-only", expect=1), "outputs")
+    assert list(found.values()) == ["changed"]
+
+
+COUNTED = """
+    import os
+
+    def clock(fn):
+        fn()
+
+    for n in range(int(os.environ["CASES"]) + int(open("more/cases").read())):
+        clock(lambda: abs(n))
+    open({ends!r}, "a").write("x")
+"""
+
+
+def test_a_build_lists_its_cells_once_unless_a_variable_or_its_data_may_choose_them(project, tmp_path, monkeypatch):
+    def cells(cases):
+        monkeypatch.setenv("CASES", str(cases))
+        return len(project.trigger("--outputs-only", expect=0).json["results"])
+
+    project.write("bench.py", COUNTED.format(ends=str(ends := tmp_path / "ends")))
+    project.write("more/cases", "0")
+    project.write("studies/bench.py", STUDY.format('"bench.py", timers="clock"'))
+    assert (cells(2), cells(2), ends.read_text()) == (2, 2, "x")
+    project.edit("bench.py", "import os", "import os  # an edit")
+    assert (cells(2), ends.read_text()) == (2, "xx")
+    assert cells(3) == 3
+
+    project.write("watchd.toml", '[source]\ndata = ["more"]')
+    assert cells(3) == 3
+    project.write("more/cases", "1")
+    assert cells(3) == 4

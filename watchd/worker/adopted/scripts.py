@@ -4,16 +4,17 @@ import itertools
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 from watchd.study import Skip
 from watchd.study_adopted import Adopted
-from watchd.worker.adopted import free_memory, reports, rewriting, seeding, timers
+from watchd.worker.adopted import free_memory, listing, reports, rewriting, seeding, timers
 from watchd.worker.adopted.calls import Name
 from watchd.worker.adopted.patching import replace
-from watchd.worker.adopted.running import Waiting
+from watchd.worker.adopted.running import Leave, Waiting
 from watchd.worker.adopted.script_run import ScriptRun
 from watchd.worker.faults import Refusal, build_root, missing_framework, print_traceback
 from watchd.worker.imports import BuildFirst
@@ -23,7 +24,13 @@ REST = Name("(rest of the script)", {})
 
 
 def discover(scripts: Sequence[Adopted]) -> list[Name]:
-    run = ScriptRun(None)
+    run, kept = ScriptRun(None), listing.path_for(scripts)
+    if names := listing.read(kept):
+        run.leaving = True  # at its first timer, by when a fork server knows what to import for it
+        for adopted in scripts:
+            with suppress(Leave):
+                _execute(run, adopted, scripts)
+        return names
     for adopted in scripts:
         before = len(run.found), len(run.passed)
         try:
@@ -39,6 +46,7 @@ def discover(scripts: Sequence[Adopted]) -> list[Name]:
                 "bench_gpu_time or torch.utils.benchmark.Timer. Name a helper of its own with timers=, "
                 "give it the args= that it needs, or wrap it with study.command"
             )
+    listing.keep(kept, run.found)
     return run.found
 
 
@@ -53,6 +61,7 @@ def play(scripts: Sequence[Adopted], host: Waiting) -> None:
             raise
     if not run.served:
         assert wanted
+        listing.forget()
         raise Refusal(
             f"{scripts[0].path} did not time {wanted.label} in this run; its cases must be the same each time"
         )

@@ -62,16 +62,36 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _reachable(roots: Iterable[Any]) -> Iterator[Any]:
-    queue, seen = deque(roots), set[int]()
+    queue, seen, graph = deque(roots), dict[int, Any](), _Graph()  # `seen` holds them, or their ids would be reused
     while queue and len(seen) < MOST_VISITED:
         value = queue.popleft()
         if id(value) in seen:
             continue
-        seen.add(id(value))
+        seen[id(value)] = value
         if (adapter := adapters.owner(value)) is None:
             queue.extend(islice(_members(value), MOST_VISITED))
         elif (_is_tensor(value) or type(value).__name__ == "ndarray") and adapter.plain(value) is value:
             yield value
+            queue.extend(graph.saved_for(value))
+
+
+class _Graph:
+    """A hand-written backward pass may overwrite what its forward pass saved, and a script calls it many times."""
+
+    def __init__(self) -> None:
+        self.nodes: set[Any] = set()
+
+    def saved_for(self, array: Any) -> Iterator[Any]:
+        left = [getattr(array, "grad_fn", None)]
+        while left and len(self.nodes) < MOST_VISITED:
+            if (node := left.pop()) is not None and node not in self.nodes:
+                self.nodes.add(node)
+                left += [earlier for earlier, _ in node.next_functions]
+                with suppress(RuntimeError):  # a backward pass has freed them
+                    # To unpack one that a hook has packed may run a whole forward pass.
+                    raw = getattr(node, "_raw_saved_tensors", ())
+                    if raw and not any(getattr(one, "unpack_hook", None) for one in raw):
+                        yield from node.saved_tensors
 
 
 def _members(value: Any) -> Iterable[Any]:
