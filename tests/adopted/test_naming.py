@@ -24,6 +24,7 @@ NAMED = {
     "[timer(lambda: abs(n)) for n in (1, 2)]": ["abs n=1", "abs n=2"],
     "for config in [{'m': 1, 'causal': True}]:\n timer(print)": ["print m=1 causal=true"],
     "for name, f in {'fast': abs}.items():\n timer(lambda: f(1))": ["fast"],
+    "for mode in ('abs', 'other'):\n for impl in 'a':\n  timer(abs)": ["a mode=abs", "a mode=other"],
     "for f in (abs, str):\n timer(f)": ["abs", "str"],
     "timer(lambda: abs(1)), timer(lambda: round(2, ndigits=1))": ["abs(1)", "round(2,ndigits=1)"],
     "n = 3\ntimer(lambda: abs(n))\nn = 4\ntimer(lambda: abs(n))": ["abs n=3", "abs n=4"],

@@ -78,7 +78,8 @@ def names_of(frames: list[FrameType], call: Any, given: Name | None = None) -> l
     short, long = label_of(call)
     if given and given.variant:
         return [Name(given.variant + text, case | given.case) for text in ("", f".{short}", f".{long}")]
-    case = {key: value for key, value in case.items() if value != short.partition("(")[0]}
+    others = {key: value for key, value in case.items() if value != short.partition("(")[0]}
+    case = case if _provider(others) else others  # which would say again what the variant says
     if given:
         case |= given.case
     elif not looped and isinstance(call, FunctionType):
@@ -86,9 +87,15 @@ def names_of(frames: list[FrameType], call: Any, given: Name | None = None) -> l
             if not name.isupper() and not callable(value) and not isinstance(value, (float, dict, list)):
                 case |= {key: one for key, one in spelled(name, value).items() if key == name and key not in case}
     function = next((f"{one.f_code.co_name}." for one in reversed(frames) if _has_a_name(one, frames[0])), "")
-    key = next((key for key, value in case.items() if _PROVIDERS.fullmatch(key) and value and type(value) is str), None)
+    key = _provider(case)
     texts = [short, long] if key is None else [provider := case.pop(key), f"{provider}.{short}", f"{provider}.{long}"]
     return [Name(function + text, case) for text in texts]
+
+
+def _provider(case: dict[str, Any]) -> str | None:
+    return next(
+        (key for key, value in case.items() if _PROVIDERS.fullmatch(key) and value and type(value) is str), None
+    )
 
 
 def _has_a_name(frame: FrameType, script: FrameType) -> bool:
