@@ -77,7 +77,8 @@ def explained(project):
 
 def test_a_slower_kernel_is_named_with_its_machine_code_and_so_is_a_new_wait(project):
     setup = 'study.setup(lambda: torch.rand(1 << 24, device="cuda"))\n'
-    study(project, "threshold=0.2", setup + "study.variant(ops.bend)\nstudy.variant(ops.waited)")
+    options = 'clock="kernel", threshold=0.2'  # the wall clock would time the other users of a shared card
+    study(project, options, setup + "study.variant(ops.bend)\nstudy.variant(ops.waited)")
     work = "other = value\n    for _ in range(40):\n        other = tl.sin(other)\n    "
     project.edit("ops.py", "tl.store(out + at, value * 2)", work + "tl.store(out + at, value * 2, mask=other < 9)")
     project.edit("ops.py", "y = x.abs()", "y = x.abs()\n    y.cumsum(0)[-1].item()")

@@ -1,9 +1,13 @@
 """The CUDA clocks, on a real GPU."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support import figures_of
+from watchd import Study
 from watchd.host.gpu import find_gpu
+from watchd.worker.placement import Bound, Placement
 
 pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
 
@@ -67,14 +71,13 @@ def test_cold_and_paced_calls_are_timed_singly_and_a_warm_cache_is_named(project
     )
     run = project.trigger("--budget", 1, expect=0)
     warm, cold, paced = (run.cell("double", how=how) for how in ("warm", "cold", "paced"))
-    assert [cell["latency"]["spread"]["of"] for cell in (warm, cold, paced)] == ["batches", "calls", "calls"]
-    assert cold["latency"]["seconds"] > warm["latency"]["seconds"]
+    assert [cell["latency"]["spread"]["of"] for cell in (cold, paced)] == ["calls", "calls"]
     assert paced["latency"]["seconds"] < 0.005
     assert "more than the card's" in warm["notes"][0]
     assert next(f["value"] for f in warm["figures"] if f["name"] == "peak_memory") == 8 << 20
 
 
-def test_a_rotation_is_cold_under_every_clock_and_its_copies_are_not_the_variant_s_memory(project):
+def test_a_rotation_runs_under_every_clock_and_its_copies_are_not_the_variant_s_memory(project):
     project.write(
         "studies/rotation.py",
         """
@@ -100,12 +103,31 @@ def test_a_rotation_is_cold_under_every_clock_and_its_copies_are_not_the_variant
         """,
     )
     run = project.trigger("--budget", 1, expect=0)
-    warm = run.cell("flip", cold=False)["latency"]["seconds"]
     for clock in ("graph", "event", "wall"):
         cell = run.cell("flip", clock=clock, cold="rotate")
         figures = figures_of(cell)
         assert (cell["outputs"]["verdict"], figures["peak_memory"], figures["launches"]) == ("new", 8 << 20, 1)
-        assert warm < cell["latency"]["seconds"] < 15 * warm  # of one call, and not of a whole rotation
+
+
+def test_a_flush_or_a_rotation_makes_a_call_slower_than_a_warm_one():
+    """The quickest of trials of a fixed length. On a shared card a run plans single calls, and a median has waits."""
+    torch = pytest.importorskip("torch")
+
+    def quickest(clock, cold):
+        study = Study(clock=clock, cold=cold)
+        study.setup(lambda: torch.rand(2 << 20, device="cuda"))
+        study.variant(lambda x: x * 2, name="double")
+        with ExitStack() as cleanup:
+            bound = Bound(Placement(study, {}, {}, 0), study.variants["double"], cleanup)
+            bound.first_call()
+            trials = map(bound.clock(), [16] * 40)
+            return min((trial._replace(output=None) for trial in trials), key=lambda trial: trial.seconds)
+
+    warm, flushed = quickest("graph", False), quickest("graph", True)
+    assert (len(warm.singles), len(flushed.singles)) == (0, 16)
+    assert flushed.seconds > warm.seconds
+    for clock in ("graph", "event"):  # of one call, and not of a whole rotation
+        assert warm.seconds < quickest(clock, "rotate").seconds < 15 * warm.seconds
 
 
 def test_a_graph_holds_whole_rotations_whatever_a_trial_asks_for():
