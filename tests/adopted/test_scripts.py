@@ -294,3 +294,35 @@ def test_a_build_lists_its_cells_once_unless_a_variable_or_its_data_may_choose_t
     assert cells(3) == 3
     project.write("more/cases", "1")
     assert cells(3) == 4
+
+
+TUNED = """
+    import os
+    os.environ["TRITON_INTERPRET"] = "1"
+    import torch, triton
+    import triton.language as tl
+
+    def bench(call, quantiles):
+        open({timed!r}, "a").write(".")
+        return [1.0] * 3
+
+    @triton.autotune([triton.Config(dict(BLOCK=block)) for block in (2, 4)], key=["n"], do_bench=bench)
+    @triton.jit
+    def fill_kernel(out, n, BLOCK: tl.constexpr):
+        tl.store(out + tl.arange(0, BLOCK), n)
+
+    for n in (2, 3):
+        out = torch.zeros(4)
+        triton.testing.do_bench(lambda: fill_kernel[(1,)](out, n) or out)
+"""
+
+
+@needs("torch", "triton")
+def test_a_script_does_not_tune_its_kernels_again_to_list_its_cells(project, tmp_path):
+    project.write("bench.py", TUNED.format(timed=str(timed := tmp_path / "timed")))
+    project.write("studies/bench.py", STUDY.format('"bench.py"'))
+    project.trigger("--outputs-only", expect=0)
+    assert timed.read_text() == "...."
+    project.edit("bench.py", "def bench", "# An edit elsewhere.\ndef bench")
+    assert project.trigger("--outputs-only", "--case", "n=2", expect=0).json["results"][0]["status"] == "ok"
+    assert timed.read_text() == "...."

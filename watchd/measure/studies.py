@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from watchd.builds.building import Built
+from watchd.builds.tuning import restore_choices
 from watchd.errors import Stopped, StopReason
 from watchd.host.context import RunContext
 from watchd.host.environment import usable_cores
@@ -71,6 +72,9 @@ def measure_study(
         )
         edited = any(source.digest != candidate.build.source.digest for source in sources)
         pool.starter.paired = edited and not workload.options.outputs_only
+        # An adopted script launches its kernels as it loads, before `hand_on_choices` can know its cells.
+        alike = (g for g in workload.goldens if g.build.environment == candidate.build.environment)
+        restore_choices(candidate, [g.capture for g in alike if g.cell.study == study])
         try:
             worker = pool.start(candidate)
         except WorkerError as error:
