@@ -39,6 +39,7 @@ def test_a_speed_up_becomes_the_golden_unless_it_is_cache_hits(project):
         ((1e-3, 1e-5), (3e-3, 2e-3), None),  # its first call gained too
         ((1e-7, 1e-7), (1e-3, 1e-3), None),  # both sides have the cache
         ((1e-3, 5e-4), (1e-3, 5.0), None),  # it compiles
+        ((1e-4, 1e-3), (0.21, 0.2), None),  # both load a kernel, and the candidate's is really slower
     ],
 )
 def test_whose_repeats_are_cache_hits(repeats, firsts, expected):

@@ -23,7 +23,10 @@ def cache_hits(series: Series) -> Literal["candidate", "golden"] | None:
     for side, other in (("candidate", "golden"), ("golden", "candidate")) if times else ():
         (repeat, first), (dear, its_first) = times[side], times[other]
         if HIT * repeat < min(dear, first) and its_first - first < (dear - repeat) / 2:
-            return "candidate" if side == "candidate" else "golden"
+            if side == "candidate":  # even in doubt, since the ratchet would make a cache the golden
+                return "candidate"
+            # A first call that mostly compiles or loads hides the gain, and the note would excuse a real slowdown.
+            return "golden" if first < HIT * dear else None
     return None
 
 
