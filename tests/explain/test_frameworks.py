@@ -139,7 +139,7 @@ from watchd import Study
 study = Study(timed=False, env={"TRITON_INTERPRET": "1"})
 study.setup(lambda: (model.Net(), torch.randn(64, 64)))
 study.variant(lambda net, x: net(x), name="forward")
-for name in ("gradient", "sliced", "parts", "launched", "shaky", "scalar", "garbage", "shortened", "outside"):
+for name in "gradient sliced parts launched wrapped shaky scalar garbage shortened outside".split():
     study.variant(getattr(model, name))
 """
 TORCH_MODEL = """
@@ -192,6 +192,15 @@ def launched(net, x):
     out = torch.empty_like(x)
     scale_kernel[(4,)](x.abs(), out, 1024)
     return out.sqrt()
+
+@torch.library.custom_op("test::shift", mutates_args=())
+def shift(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    scale_kernel[(4,)](x.neg(), out, BLOCK=1024)
+    return out + 1
+
+def wrapped(net, x):
+    return shift(x).cos()
 
 def shaky(net, x):
     noise = torch.ones(64)
@@ -246,6 +255,7 @@ def test_pytorch_operators_and_triton_launches_are_named(project):
         ("sliced", "aten::slice", None, "x[32:]"),
         ("parts", "aten::tanh", None, "x.tanh()"),
         ("launched", "scale_kernel", None, "[(2,)]"),
+        ("wrapped", "scale_kernel", None, "x.neg()"),
         ("shaky", "aten::rand", None, "torch.rand("),
         ("scalar", "aten::sum", None, "x.square()"),
         ("shortened", "aten::log", None, "return x.exp()"),

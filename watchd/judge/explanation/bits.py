@@ -41,7 +41,7 @@ def first_difference(golden: Flow, candidate: Flow, *, repeat: bool = False) -> 
     other = was if now and was and (was.name, was.code) != (now.name, now.code) else None
     # A statement may depend on more than its variables, so one that both sides have is only where it shows.
     hidden = step.kind == "function" and not edited
-    instead = _described(other) if other else None
+    instead = _described(other) if other and _described(other) != _described(step) else None
     certain = doubt is None and not hidden
     return Divergence(step.name, step.module, step.where, step.kind, step.code, instead, now is None, certain), doubt
 

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from torch._library.custom_ops import OPDEFS
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -73,7 +74,7 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
         unread = _tensors([named.get(one.name) for one in targets if one.is_out or name in _OVERWRITING])
         given = [tensor for tensor in _tensors((args, kwargs)) if all(tensor is not other for other in unread)]
         inputs = [self._read(tensor) for tensor in given]
-        result = operator(*args, **kwargs)
+        result = self._inside(operator, args, kwargs) if name in OPDEFS else operator(*args, **kwargs)
         results = _tensors(result)
         if allocates := "empty" in name.partition("::")[2].split("_"):
             for tensor in results:  # or each side would start from other garbage
@@ -95,6 +96,16 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
         else:
             self.steps.add(name, "operator", inputs, outputs, passive=passive, module=self._module())
         return result
+
+    def _inside(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """The body of a `torch.library.custom_op` is Python, so its steps are watched too."""
+        tensors = _tensors((args, kwargs))
+        if not tensors or any(_storage(tensor) is None for tensor in tensors):  # a subclass may have its own rule
+            return operator(*args, **kwargs)
+        device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
+        backend = torch._C._dispatch_key_parse(torch._C._dispatch_key_for_device(device.type))
+        with self:
+            return operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
 
     def launch(self, kernel: Any, named: dict[str, Any], launch: Callable[[], Any]) -> Any:
         """A kernel does not say what it writes, so that is whatever has changed."""
