@@ -11,7 +11,7 @@ class Accuracy:
     """Each side's relative error against the reference, in the output that decides the verdict."""
 
     verdict: Literal["worse", "same", "better"]
-    golden: float | None  # None: it is NaN or infinite where the reference is not
+    golden: float | None  # None: it and the reference differ in their NaNs or infinities
     candidate: float | None
     output: str = ""
     rows: int | None = None  # if only so many rows decide it; the errors are then their medians
