@@ -16,6 +16,7 @@ from watchd.text.explaining import UNACCOUNTED
 MOST_RISES = 8
 LEAST_SHARE = 0.03
 ACCOUNTED = 0.5  # the share of a slowdown that must be found, and that a place must have to be certain
+ALIKE = 0.25  # a new place is taken for one that is gone, if their times differ by less than this share
 OWN_SECONDS = 1e-4  # of the root's time, this much may be watchd's own work around a call
 PYTHON = ("function", "library")
 MOST_BOXES = 150
@@ -75,6 +76,17 @@ class Profiles:
         sums = {name: self.sum(group) for name, group in groups.items()}
         return dict(sorted(sums.items(), key=lambda item: -item[1].rise))
 
+    def matched(self, costs: Iterable[Cost], key: Callable[[Cost], Key]) -> dict[Key, Sum]:
+        """As `by`, but a function that was renamed, or a line that was reworded, keeps its time in the golden."""
+        sums = self.by(costs, key)
+        new, gone = ([name for name, one in sums.items() if {c.side for c in one.costs} == {side}] for side in (1, 0))
+        gaps = [(abs(sums[n].rise + sums[g].rise) / sums[n].rise, n, g) for n in new if sums[n].rise > 0 for g in gone]
+        for gap, ours, theirs in sorted(gaps, key=lambda one: one[0]):
+            if gap < ALIKE and ours in new and theirs in sums:
+                new.remove(ours)
+                sums[ours] = self.sum(sums[ours].costs + sums.pop(theirs).costs)
+        return dict(sorted(sums.items(), key=lambda item: -item[1].rise))
+
     def rises(self, *, device: bool, host: bool) -> tuple[tuple[Rise, ...], str | None]:
         """And what is in doubt. Without `host`, the cell's clock sees only the device."""
         costs = [cost for cost in self.costs if cost.node.kind != "wait" and not (device and cost.node.kind == "root")]
@@ -87,10 +99,11 @@ class Profiles:
         whole = max(self.slowdown, parts, 1e-12)
         libraries = self.by((cost for cost in costs if cost.node.kind == "library"), lambda cost: cost.node.name)
         named = {name for name, found in libraries.items() if found.rise >= ACCOUNTED * whole}
-        rows = self.by(costs, lambda cost: _row(cost, named))
+        rows = self.matched(costs, lambda cost: _row(cost, named))
         large = [(key, found) for key, found in rows.items() if found.rise >= LEAST_SHARE * whole][:MOST_RISES]
         whole = max(whole, sum(found.rise for _, found in large))  # others fell
-        second = large[1][1].rise if len(large) > 1 else 0.0
+        # A place that fell may have moved its work to the first.
+        second = max([0.0, *(found.rise for _, found in large[1:]), *(-found.rise for found in rows.values())])
         rises = tuple(self._rise(*key[:2], found, whole, second) for key, found in large)
         # Rows that fell may be what rose under another name.
         net = max(self.sum(costs).rise, sum(found.rise for found in rows.values() if _steady(found)))
@@ -101,16 +114,18 @@ class Profiles:
         return unsure, f"{UNACCOUNTED}: {seen}"
 
     def _rise(self, name: str, kind: Kind, found: Sum, whole: float, second: float) -> Rise:
-        """Lines move, so they are matched by their function and text. One that was edited matches none."""
-        functions = self.by(found.costs, lambda cost: cost.line and (_file(cost.line), cost.line.name))
+        """Lines move, so they are matched by their function and text."""
+        functions = self.matched(found.costs, lambda cost: cost.line and (_file(cost.line), cost.line.name))
         function = next(iter(functions.values()))
-        lines = self.by(function.costs, lambda cost: cost.line and cost.line.code)
+        lines = self.matched(function.costs, lambda cost: cost.line and cost.line.code)
         best, *others = lines.values()
         costliest = max((cost for cost in best.costs if cost.side), key=lambda cost: cost.seconds.sum(), default=None)
         line = costliest.line if costliest else None
         own = [cost for cost in found.costs if cost.node.name == name]
         golden, candidate = (_number(sum(cost.node.calls for cost in own if cost.side == side)) for side in (0, 1))
-        alone = min(function.rise, best.rise) >= ACCOUNTED * found.rise and all(2 * o.rise < best.rise for o in others)
+        alone = min(function.rise, best.rise) >= ACCOUNTED * found.rise and all(
+            2 * abs(o.rise) < best.rise for o in others
+        )
         certain = found.rise >= max(ACCOUNTED * whole, 2 * second) and alone and _steady(found) and not self.rare
         where, code = (line.where, line.code) if line else (None, None)
         share = round(min(1.0, found.rise / whole), 3)
