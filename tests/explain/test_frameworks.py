@@ -31,7 +31,7 @@ def coarse(x):
     bent = np.tanh(
         x
     )
-    return bent.sum(0)
+    return bent.astype('f4').sum(0)
 
 def drifting(x):
     bent = np.tanh(x)
@@ -72,7 +72,6 @@ def test_python_findings_are_explained_in_every_report(project, receiver):
     project.edit(
         "ops.py", "x + 1\n    bent = np.tanh(\n        x", "x + 2\n    bent = np.tanh(\n        x.astype('f2')"
     )
-    project.edit("ops.py", "bent.sum(0)\n\ndef drifting", "bent.astype('f4').sum(0)\n\ndef drifting")
     project.edit("ops.py", "bent.sum(0)\n\ndef waiting", "bent.sum(0) + next(calls) * 1e-5\n\ndef waiting")
     project.edit("ops.py", "pass  #", "time.sleep(0.003)  #")
     project.commit()
@@ -129,6 +128,30 @@ def test_explaining_that_hangs_or_crashes_costs_only_the_explanation(project):
     assert "the time" in run.cell("hang")["explanation"]["reason"]
     project.write("watchd.toml", "[measure]\nexplain = 0")
     assert project.watchd("compare", "HEAD", "--json", expect=1).cell("hang")["explanation"] is None
+
+
+def test_a_call_that_is_too_long_to_watch_is_explained_by_its_start(project):
+    study = """
+        import numpy as np
+        from watchd import Study
+
+        study = Study(timed=False)
+        study.setup(lambda: np.random.rand(4096, 512))
+
+        @study.variant
+        def rows(x):
+            out = np.zeros_like(x)
+            for i in range(len(x)):
+                out[i] = x[i] / 3
+            return out[::64].copy()
+    """
+    project.write("studies/rows.py", study)
+    project.write("watchd.toml", "[measure]\nexplain = 10")
+    project.commit()
+    project.edit("studies/rows.py", "/ 3", "* (1 / 3)")
+    found = project.watchd("compare", "HEAD", "--json", expect=1).cell("rows")["explanation"]
+    assert (found["bits"]["code"], found["bits"]["certain"]) == ("out[i] = x[i] * (1 / 3)", False)
+    assert "too many steps" in found["reason"]
 
 
 TORCH_STUDY = """

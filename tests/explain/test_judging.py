@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from watchd.builds.lockfile import with_lines, with_version
-from watchd.judge.explanation.bits import ALREADY, UNFAITHFUL, VANISHED, first_difference
+from watchd.judge.explanation.bits import ALREADY, MOVED, SEVERAL, UNFAITHFUL, VANISHED, first_difference
 from watchd.judge.explanation.kernels import kernel_changes
 from watchd.judge.explanation.search import boundary
 from watchd.judge.explanation.time import Profiles
@@ -56,6 +56,27 @@ def test_what_was_not_seen_is_not_stated_as_certain():
     assert "vanish" in bits_line(Explanation(reason=VANISHED))
 
 
+def test_a_harmless_edit_or_the_step_after_a_deleted_one_is_not_blamed_as_certain():
+    def flow(*lines):
+        """Each line is an operator on the last value, and what its text has besides. A view is passive."""
+        steps, value = [], "x"
+        for line in lines:
+            name, inputs, value = line.split()[0], (value,), f"{line}({value})"
+            steps.append(Step(name, "operator", inputs, (value,), passive=name == "view", code=line))
+        return Flow(tuple(steps), (value,))
+
+    def blamed(golden, *candidate):
+        found, doubt = first_difference(flow(*golden), flow(*candidate))
+        return found.code, found.removed, doubt
+
+    plain = "relu", "gelu", "mm"
+    assert blamed(plain, "relu", "mm") == ("gelu", True, None)
+    assert blamed(plain, "view", "relu", "gelu tanh", "mm") == ("gelu tanh", False, MOVED)
+    assert blamed(("view", *plain), *plain) == ("view", True, MOVED)
+    assert blamed(plain, "pad", "relu", "gelu tanh", "mm") == ("pad", False, SEVERAL)
+    assert blamed(plain, "relu", "gelu tanh", "mm fp16") == ("gelu tanh", False, None)
+
+
 def profile_of(times, draw, kind="operator", shift=0):
     """One operator on each line. A fifth of the turns are disturbed."""
     nodes = [Node(-1, "(the call)", "root", None, None, 0, 0, (0.0,) * 15)]
@@ -92,6 +113,20 @@ def test_a_rise_in_many_places_has_no_certain_one():
     assert [(round(rise.share, 1) in (0.2, 0.3), rise.certain) for rise in rises] == [(True, False)] * 4 and not reason
 
 
+def test_a_new_name_for_the_same_work_is_not_blamed():
+    def first(times):
+        draw = random.Random(0)
+        golden = profile_of({"mm": 0.9, "add": 0.1}, draw)
+        both = Profiles(golden, profile_of(times, draw), slower_by(sum(times.values()) - 1))
+        rise = both.rises(device=False, host=True)[0][0]
+        return rise.name, rise.certain
+
+    assert first({"bmm": 0.9, "add": 0.1, "sort": 0.3}) == ("sort", True)
+    assert first({"bmm": 1.1, "add": 0.1}) == ("bmm", True)
+    assert first({"bmm": 5.0, "add": 0.1}) == ("bmm", True)
+    assert first({"bmm": 1.3, "add": 0.1, "sort": 0.3}) == ("bmm", False)
+
+
 def test_kernels_that_came_went_or_changed_are_named():
     was = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "8"}, "@P0 BRA 0x40\nFADD R1, R2", 96, 0)
     now = Launch("k", "a\n", {"grid": "(1,)", "num_warps": "4"}, "@P1 BRA 0x80\nFMUL R7, R2.reuse", 168, 24)
@@ -112,10 +147,16 @@ def test_a_flame_graph_shows_what_is_gone_and_colours_own_time():
     assert shapes == [(0, 1, 0), (0, 0.25, -0.33), (0.25, 0.75, 0), (0.25, 0.75, 1)]
 
 
-def judged(*values):
-    blobs = {str(place): value.tobytes() for place, value in enumerate(values)}
-    arrays = (Array("y", one.dtype.name, one.shape, str(place), one.nbytes) for place, one in enumerate(values))
-    outputs = [Output(array.digest, "*", (array,)) for array in arrays]
+def judged(*sides):
+    """Each side is an array, or a list of them."""
+    blobs = {}
+
+    def stored(name, value):
+        blobs[digest := str(id(value))] = value.tobytes()
+        return Array(name, value.dtype.name, value.shape, digest, value.nbytes)
+
+    arrays = (tuple(map(stored, "yz", side if isinstance(side, list) else [side])) for side in sides)
+    outputs = [Output(str(place), "*", own) for place, own in enumerate(arrays)]
     return accuracy(*outputs, lambda digest, start, length: blobs[digest][start : start + length])
 
 
@@ -161,6 +202,29 @@ def test_accuracy_of_short_types_nans_and_integers():
     lost[3] = np.nan
     assert (judged(rounded, lost, exact).verdict, judged(rounded, lost, exact).candidate) == ("worse", None)
     assert judged(np.arange(4), np.arange(4) + 1, np.arange(4)) is None
+
+
+def test_a_mask_or_an_output_without_a_measure_does_not_pass_for_as_accurate():
+    exact = np.random.default_rng(0).standard_normal((64, 64))
+    plain, seen = exact.astype(np.float32), np.tri(64, dtype=bool)
+    coarse, reordered = plain.astype(ml_dtypes.bfloat16).astype(np.float32), np.nextafter(plain, 9)
+
+    def masked(candidate, fill, its_fill=None):
+        golden, reference = np.where(seen, plain, fill), np.where(seen, exact, fill)
+        return judged(golden, np.where(seen, candidate, fill if its_fill is None else its_fill), reference).verdict
+
+    for fill in (-1e4, -1e9, -np.inf):
+        assert (masked(coarse, fill), masked(reordered, fill)) == ("worse", "same")
+    assert (masked(plain, -np.inf, np.nan), masked(plain, -np.inf, 0)) == ("worse", "worse")
+    one, many = plain.copy(), np.where(seen, np.nan, plain)
+    one[0, 0] = np.nan
+    assert (judged(one, many, exact).verdict, judged(many, one, exact).verdict) == ("worse", "better")
+
+    ids, zeros = np.arange(4), np.zeros(4, np.float32)
+    assert judged([plain, ids], [reordered, ids], [exact, ids]).verdict == "same"
+    assert judged([plain, ids], [reordered, ids + 1], [exact, ids]) is None
+    assert judged([plain, zeros], [reordered, zeros + 0.009], [exact, zeros]) is None
+    assert judged([plain, ids], [coarse, ids + 1], [exact, ids]).verdict == "worse"
 
 
 def test_the_search_ends_at_the_first_bad_change_or_spans_those_that_do_not_run():

@@ -236,8 +236,8 @@ class Session:
         """All turns of `profile` together."""
         return self.subject.profiler.report(self.blobs)
 
-    def follow(self, lines: bool, prepare: bool) -> Flow:
-        return self.subject.follow(lines, prepare)
+    def follow(self, lines: bool, prepare: bool, seconds: float) -> Flow:
+        return self.subject.follow(lines, prepare, seconds)
 
     def impose(self, choices: dict[str, str]) -> None:
         autotuning.impose(choices)

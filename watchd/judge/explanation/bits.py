@@ -15,6 +15,8 @@ VANISHED = f"{VANISHES}: it lies in compiled or fused code, in a race, or in uni
 UNSEEN = "the bits first differ in code that watchd can't watch"
 ALREADY = "an input of the first step that differs was made or changed by code that watchd can't watch"
 UNFAITHFUL = "a watched call gives other bits than a plain one, as when compiled code runs operator by operator"
+MOVED = "the first step that differs is given other inputs, so a view, a constant or a branch has changed before it"
+SEVERAL = "later steps were edited too, and this difference may be harmless, as padding is"
 TOO_LONG = "the call has too many steps to watch them all"
 
 
@@ -25,25 +27,47 @@ class Trail(NamedTuple):
 
 def first_difference(golden: Flow, candidate: Flow, *, repeat: bool = False) -> tuple[Divergence | None, str | None]:
     """And why it is missing or in doubt. With `repeat`, both flows are of one build."""
-    if golden.outputs == candidate.outputs:
+    whole = golden.whole and candidate.whole
+    if whole and golden.outputs == candidate.outputs:
         return None, VANISHED
     theirs, ours = _trail(golden, candidate), _trail(candidate, golden)
     was, now = _first(theirs, ours), _first(ours, theirs)
-    if (step := now or was) is None:
-        return None, UNSEEN if golden.whole and candidate.whole else TOO_LONG
-    edited = all(one.code != step.code for one in (golden if now else candidate).steps)
+    dropped, added = _edited(theirs, candidate), _edited(ours, golden)
+    step, twin = now or was, bool(now and _has_twin(now, golden))
+    # An old line on new inputs only shows the difference. An edit is the better lead.
+    if moved := bool(now and not repeat and not twin and now not in added):
+        moved = was not in dropped
+        leads = (one for one in (*added, *dropped) if not one.passive)
+        step = next(leads, next(iter((*added, *dropped)), now if whole else None)) if moved else was
+    if step is None:
+        return None, UNSEEN if whole else TOO_LONG
+    removed, edited = step not in ours.steps, step in (*added, *dropped)
     doubts = {
-        ALREADY: not _sound(ours if now else theirs, step) or (now is None and bool(ours.unseen)),
+        ALREADY: not _sound(theirs if removed else ours, step) or (removed and bool(ours.unseen)),
         UNFAITHFUL: not repeat and not edited and not (golden.faithful and candidate.faithful),
-        TOO_LONG: not (golden.whole and candidate.whole),
+        TOO_LONG: not whole,
+        MOVED: moved,
+        SEVERAL: not twin and any(one.code != step.code for one in added),
     }
     doubt = next((text for text, holds in doubts.items() if holds), None)
-    other = was if now and was and (was.name, was.code) != (now.name, now.code) else None
     # A statement may depend on more than its variables, so one that both sides have is only where it shows.
     hidden = step.kind == "function" and not edited
-    instead = _described(other) if other and _described(other) != _described(step) else None
+    other = step is now and was and (was.name, was.code) != (step.name, step.code) and _described(was)
+    instead = other if other and other != _described(step) else None
     certain = doubt is None and not hidden
-    return Divergence(step.name, step.module, step.where, step.kind, step.code, instead, now is None, certain), doubt
+    return Divergence(step.name, step.module, step.where, step.kind, step.code, instead, removed, certain), doubt
+
+
+def _edited(trail: Trail, other: Flow) -> list[Step]:
+    """Its steps whose line the other side never runs."""
+    lines = {step.code for step in other.steps}
+    return [step for step in trail.steps if step.name and step.code not in lines]
+
+
+def _has_twin(step: Step, other: Flow) -> bool:
+    """Whether the other side gives that operator, or that very statement, the same inputs."""
+    alike = (one for one in other.steps if (one.name, one.inputs) == (step.name, step.inputs))
+    return any(step.kind != "function" or one.code == step.code for one in alike)
 
 
 def _described(step: Step) -> str:

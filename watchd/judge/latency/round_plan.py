@@ -32,7 +32,7 @@ CHEAP_PLACEMENT = 0.25
 # Each run of a command is a fresh process, so a round needs few: one of each side, if it takes longer than this.
 SLOW_COMMAND = 0.5
 COMMAND_BLOCKS = 2
-# A plain Python cell gets all its rounds in so many seconds, even on a slow machine.
+# Enough for all the rounds that a plain Python cell needs to meet a rare slow one, at 0.2 s each.
 SEARCH_SECONDS = 5.0
 
 

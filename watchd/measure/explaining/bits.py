@@ -32,7 +32,7 @@ def explain_bits(sides: Sides, seen: Evidence, golden: Built | None, candidate: 
         for workers in sides.groups([golden, candidate]):
             if len(inspected) < 2 or len(workers) == 1:
                 inspected.extend(sides.inspect(workers, seen.cell))
-            flows += sides.ask(workers, WorkerCalls.follow, lines=lines, prepare=prepare)
+            flows += sides.follow(workers, lines, prepare)
         return first_difference(*flows)
 
     bits, reason = _widening(sides, watch, inspected)
@@ -49,11 +49,11 @@ def explain_unstable(sides: Sides, cell: Cell, candidate: Built) -> Explanation:
     def watch(lines: bool, prepare: bool) -> Found:
         (workers,) = sides.groups([candidate])
         inspected.extend(sides.inspect(workers, cell))
-        first, second = (sides.ask(workers, WorkerCalls.follow, lines=lines, prepare=prepare)[0] for _ in range(2))
+        first, second = (sides.follow(workers, lines, prepare)[0] for _ in range(2))
         if first.outputs == second.outputs:
             sides.dismiss()
             sides.inspect(other := [sides.start(candidate, cold=True)], cell)
-            (second,) = sides.ask(other, WorkerCalls.follow, lines=lines, prepare=prepare)
+            (second,) = sides.follow(other, lines, prepare)
         return first_difference(first, second, repeat=True)
 
     bits, reason = _widening(sides, watch, inspected)

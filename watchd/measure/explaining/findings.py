@@ -21,6 +21,7 @@ from watchd.records.results import Result
 
 # Of the study's time so far. Past it only the worst finding of each kind is begun.
 SHARE, FEW_SECONDS = 0.2, 2.0
+WATCHING = 10.0  # seconds that a watched call gets at least
 FULL_PROFILE = 10.0  # seconds
 LARGE_OUTPUT = 64 << 20
 Part = Callable[[Result], Result]
@@ -39,7 +40,8 @@ def explain(
     enough = now + (limit if how == "full" else max(FEW_SECONDS, SHARE * spent))
     profile = FULL_PROFILE if how == "full" else (enough - now) / 2
     found = {result.cell.id: result for result in results}
-    explainer = Explainer(state, goldens, Sides(state.pool, now + limit), found, enough, profile)
+    sides = Sides(state.pool, now + limit, min(limit / 4, max(WATCHING, enough - now)))
+    explainer = Explainer(state, goldens, sides, found, enough, profile)
     with suppress(Stopped):  # the verdicts are kept, and the run stops at its next step
         explainer.each(bits, explainer.bits)
         explainer.each(slower, explainer.time)

@@ -9,7 +9,7 @@ from watchd.builds.building import Built
 from watchd.measure.pool import WorkerPool
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
-from watchd.records.worker_protocol import Inspected, WorkerCalls
+from watchd.records.worker_protocol import Flow, Inspected, WorkerCalls
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,6 +23,7 @@ class OutOfTime(Exception):
 class Sides:
     pool: WorkerPool
     deadline: float  # on the monotonic clock
+    watching: float  # CPU seconds for one watched call
     workers: dict[str, Worker] = field(default_factory=dict)  # by build
     in_turns: bool = False  # the cell's output is so large that only one side may hold it at a time
 
@@ -77,3 +78,6 @@ class Sides:
     def inspect(self, workers: Sequence[Worker], cell: Cell) -> list[Inspected]:
         self.ask(workers, WorkerCalls.place, case=cell.case or {}, layout=self.pool.draw.getrandbits(32))
         return self.ask(workers, WorkerCalls.inspect, variant=cell.variant or "")
+
+    def follow(self, workers: Sequence[Worker], lines: bool, prepare: bool) -> list[Flow]:
+        return self.ask(workers, WorkerCalls.follow, lines=lines, prepare=prepare, seconds=self.watching)

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 from jax._src import core, source_info_util
 
+from watchd.worker.explaining.places import Place, is_users, place_of
 from watchd.worker.explaining.steps import Steps, marks_in
 
 _MOVING = {"reshape", "transpose", "broadcast_in_dim", "squeeze", "slice", "copy", "copy_p", "device_put", "stage"}
+_OPEN = {"remat2", "checkpoint"}  # these run their own primitives one by one
 
 
 @contextmanager
@@ -29,7 +31,7 @@ def watching(steps: Steps, _arguments: Any) -> Iterator[None]:
         return known[id(array)]
 
     def watched(trace: Any, primitive: Any, arguments: Any, parameters: Any) -> Any:
-        if steps.idle:
+        if steps.paused or primitive.name in _OPEN:
             return evaluate(trace, primitive, arguments, parameters)
         steps.paused = True
         try:
@@ -44,7 +46,9 @@ def watching(steps: Steps, _arguments: Any) -> Iterator[None]:
         if outputs:
             made.update(outputs)
             scope, passive = str(source_info_util.current_name_stack()), not inputs or primitive.name in _MOVING
-            steps.add(primitive.name, "operator", inputs, outputs, passive=passive, module=scope or None)
+            steps.add(
+                primitive.name, "operator", inputs, outputs, passive=passive, module=scope or None, place=_traced_at()
+            )
         return result
 
     hasty = jax.config.read("jax_disable_most_optimizations")
@@ -56,3 +60,10 @@ def watching(steps: Steps, _arguments: Any) -> Iterator[None]:
     finally:
         core.EvalTrace.process_primitive = evaluate
         jax.config.update("jax_disable_most_optimizations", hasty)
+
+
+def _traced_at() -> Place | None:
+    """A body that JAX traced first, as under `vmap` or `grad`, is no longer on the stack when it runs."""
+    traceback = source_info_util.current().traceback
+    own = (frame for frame in (traceback.frames if traceback else ()) if is_users(frame.file_name))
+    return next((place_of(frame.file_name, frame.line_num) for frame in own), None)

@@ -3,7 +3,7 @@
 import ast
 import linecache
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from types import FrameType, ModuleType
@@ -22,6 +22,7 @@ class Statement(NamedTuple):
     line: int
     last: int
     names: tuple[tuple[str, ...], ...]  # with their attributes, as in self.scale
+    read: tuple[tuple[str, ...], ...] = ()  # those that are not just assigned to
 
 
 @cache
@@ -32,11 +33,17 @@ def _statements(file: str) -> dict[int, Statement]:
         if isinstance(node, ast.stmt):
             parts = [one for one in ast.iter_child_nodes(node) if not isinstance(one, (ast.stmt, ast.excepthandler))]
             inner = [one for part in parts for one in ast.walk(part) if isinstance(one, ast.expr)]
-            texts = {ast.unparse(one) for one in inner if isinstance(one, (ast.Name, ast.Attribute))}
-            names = [path for text in sorted(texts) if all(map(str.isidentifier, path := tuple(text.split("."))))]
+            variables = [one for one in inner if isinstance(one, (ast.Name, ast.Attribute))]
+            read = [one for one in variables if isinstance(one.ctx, ast.Load) or isinstance(node, ast.AugAssign)]
             last = max([node.lineno, *(one.end_lineno or 0 for one in inner)])
-            found |= dict.fromkeys(range(node.lineno, last + 1), Statement(node.lineno, last, tuple(names)))
+            statement = Statement(node.lineno, last, _paths(variables), _paths(read))
+            found |= dict.fromkeys(range(node.lineno, last + 1), statement)
     return found
+
+
+def _paths(variables: Iterable[ast.expr]) -> tuple[tuple[str, ...], ...]:
+    paths = (tuple(text.split(".")) for text in sorted(set(map(ast.unparse, variables))))
+    return tuple(path for path in paths if all(map(str.isidentifier, path)))
 
 
 def _marks(value: Any, depth: int = 3) -> list[str]:
@@ -52,9 +59,9 @@ def _marks(value: Any, depth: int = 3) -> list[str]:
     return []
 
 
-def _values(frame: FrameType, statement: Statement) -> list[str]:
+def _values(frame: FrameType, names: Iterable[tuple[str, ...]]) -> list[str]:
     marks, variables = [], frame.f_locals
-    for name, *attributes in statement.names:
+    for name, *attributes in names:
         value = variables[name] if name in variables else frame.f_globals.get(name)
         for attribute in attributes:  # without `getattr`, which would run the object's own code
             held = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
@@ -85,7 +92,7 @@ def watching(steps: Steps, _arguments: Any) -> Iterator[None]:
             steps.add(name_of(code), "function", running.inputs, new, place=place)
 
     def on_call(frame: FrameType, _event: str, _value: Any) -> Any:
-        if steps.idle or not is_users(frame.f_code.co_filename) or frame.f_code.co_name in INLINE:
+        if steps.paused or not is_users(frame.f_code.co_filename) or frame.f_code.co_name in INLINE:
             return None
         if stack:  # its arguments may be the work of the caller's statement
             made(stack[-1], [mark for value in list(frame.f_locals.values()) for mark in _marks(value)])
@@ -95,16 +102,14 @@ def watching(steps: Steps, _arguments: Any) -> Iterator[None]:
     def on_event(frame: FrameType, event: str, value: Any) -> Any:
         running = stack[-1]
         statement = _statements(frame.f_code.co_filename).get(frame.f_lineno, running.statement)
-        if steps.full:
-            sys.settrace(None)
-        elif event == "return":
+        if event == "return":
             returned = _marks(value)
-            made(stack.pop(), _values(frame, running.statement) + returned)
+            made(stack.pop(), _values(frame, running.statement.names) + returned)
             for caller in stack[-1:]:
                 caller.inputs += returned
         elif event == "line" and statement is not running.statement:
-            made(running, _values(frame, running.statement))
-            running.statement, running.inputs = statement, _values(frame, statement)
+            made(running, _values(frame, running.statement.names))
+            running.statement, running.inputs = statement, _values(frame, statement.read)
         return on_event
 
     before = sys.gettrace()

@@ -1,6 +1,8 @@
 """Keeps the steps of a watched call. Of each value it keeps a digest, so memory does not grow with a model."""
 
 import hashlib
+import math
+import time
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -27,20 +29,17 @@ def marks_in(value: Any) -> list[str]:
     return [mark_of(leaf) for _, leaf in flatten(value, strict=False)[1]]
 
 
+class Enough(BaseException):
+    """Ends a watched call that is too long. The first difference is often in the steps so far."""
+
+
 class Steps:
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = math.inf) -> None:
+        self.end = time.process_time() + seconds  # a busy machine then does not cut a call short
         self.steps: list[Step] = []
         self.read: list[str] = []
         self.settlers: list[Callable[[Any], None]] = []  # are shown each output
         self.paused = False  # while watchd itself looks at values, or a kernel's launch does
-
-    @property
-    def full(self) -> bool:
-        return len(self.steps) >= MOST_STEPS
-
-    @property
-    def idle(self) -> bool:
-        return self.paused or self.full
 
     def add(
         self,
@@ -56,3 +55,6 @@ class Steps:
         where, code = place or here()
         marks: dict[str, Any] = {"inputs": tuple(inputs), "outputs": tuple(outputs)}
         self.steps.append(Step(name=name, kind=kind, passive=passive, module=module, where=where, code=code, **marks))
+        if len(self.steps) >= MOST_STEPS or time.process_time() > self.end:
+            self.paused = True
+            raise Enough

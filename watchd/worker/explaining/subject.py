@@ -4,7 +4,7 @@ import importlib
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -14,7 +14,7 @@ from watchd.study_commands import Command
 from watchd.worker import adapters
 from watchd.worker.explaining import launches, line_steps
 from watchd.worker.explaining.profiling import Profiler, compiler_counts, counts_since
-from watchd.worker.explaining.steps import Steps, marks_in
+from watchd.worker.explaining.steps import Enough, Steps, marks_in
 from watchd.worker.explaining.tracer import Tracer
 from watchd.worker.faults import Refusal
 from watchd.worker.placement import Bound, Placement
@@ -51,20 +51,24 @@ class Subject:
             adapters.synchronizer()()
             self.profiler.turn(batch)
 
-    def follow(self, lines: bool, prepare: bool) -> Flow:
+    def follow(self, lines: bool, prepare: bool, seconds: float) -> Flow:
         """With `prepare`, the variant is prepared again, and that is watched too."""
         self.unwatched = self.unwatched or _outputs(self.bound, Steps(), [])
         frameworks = [name for name in ("torch", "jax") if name in sys.modules]
         watchers = [line_steps] if lines else [importlib.import_module(f"{__package__}.{n}_steps") for n in frameworks]
-        steps, bound = Steps(), self.bound
-        with ExitStack() as cleanup:
+        steps, bound, outputs = Steps(seconds), self.bound, None
+        with suppress(Enough), ExitStack() as cleanup:
             if prepare and watchers:
                 with _watched(steps, watchers, bound.placement.inputs):
                     bound = Bound(bound.placement, bound.variant, cleanup)
             outputs = _outputs(bound, steps, watchers)
-        faithful, read = outputs == self.unwatched, tuple(steps.read)
+        faithful, whole = outputs is None or outputs == self.unwatched, outputs is not None
         return Flow(
-            steps=tuple(steps.steps), outputs=tuple(outputs), read=read, faithful=faithful, whole=not steps.full
+            steps=tuple(steps.steps),
+            outputs=tuple(outputs or ()),
+            read=tuple(steps.read),
+            faithful=faithful,
+            whole=whole,
         )
 
 

@@ -64,7 +64,7 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self.steps.idle or _capturing():
+        if self.steps.paused or _capturing():
             return operator(*args, **kwargs)
         schema = getattr(operator, "_schema", None)
         name = schema.name if schema else operator.name()
@@ -109,7 +109,7 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
 
     def launch(self, kernel: Any, named: dict[str, Any], launch: Callable[[], Any]) -> Any:
         """A kernel does not say what it writes, so that is whatever has changed."""
-        if self.steps.idle or _capturing():
+        if self.steps.paused or _capturing():
             return launch()
         self.steps.paused = True
         try:
