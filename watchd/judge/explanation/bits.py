@@ -35,10 +35,12 @@ def first_difference(golden: Flow, candidate: Flow, *, repeat: bool = False) -> 
     dropped, added = _edited(theirs, candidate), _edited(ours, golden)
     step, twin = now or was, bool(now and _has_twin(now, golden))
     # An old line on new inputs only shows the difference. An edit is the better lead.
-    if moved := bool(now and not repeat and not twin and now not in added):
-        moved = was not in dropped
-        leads = (one for one in (*added, *dropped) if not one.passive)
-        step = next(leads, next(iter((*added, *dropped)), now if whole else None)) if moved else was
+    downstream = bool(now and not repeat and not twin and now not in added)
+    moved = downstream and was not in dropped
+    if moved:
+        step = min((*added, *dropped), key=lambda one: one.passive, default=now if whole else None)
+    elif downstream:
+        step = was
     if step is None:
         return None, UNSEEN if whole else TOO_LONG
     removed, edited = step not in ours.steps, step in (*added, *dropped)

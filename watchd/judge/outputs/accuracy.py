@@ -55,9 +55,9 @@ def _of_array(golden: Array, candidate: Array, reference: Array, read: Read) -> 
         return None
     if not golden.shape == candidate.shape == reference.shape:
         return None
-    errors = [difference(reference, side, read, (0.0, 0.0)).relative for side in (golden, candidate)]
     if not all(read(array.digest, 0, 1) for array in (golden, candidate, reference)):  # only digests are stored
         return None
+    errors = [difference(reference, side, read, (0.0, 0.0)).relative for side in (golden, candidate)]
     before, after = _strays(golden, candidate, reference, read)
     if before != after:
         verdict: Literal["worse", "better"] = "worse" if after > before else "better"
