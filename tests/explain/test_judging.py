@@ -189,6 +189,9 @@ def test_a_fall_in_rows_of_small_values_is_found_and_another_rounding_of_them_is
         assert found.verdict == "worse" and 30 < found.rows < 200 and found.candidate > 0.5
         assert phrases.accuracy(found).endswith(f"in {found.rows} rows of output y)")
         assert judged(early, plain.astype(short), exact).verdict == "better"
+        fill = np.full((1, 100), -1024)
+        sides = plain.astype(short), early, exact
+        assert judged(*(np.vstack([fill.astype(side.dtype), side]) for side in sides)).verdict == "worse"
         other = np.exp(logits) * (1 / np.exp(logits)[:, ::-1].sum(1, keepdims=True)) - (np.arange(100) == 0)
         for kind in (np.float32, short):
             assert judged(plain.astype(kind), other.astype(kind), exact).verdict == "same"

@@ -70,8 +70,8 @@ def _of_array(golden: Array, candidate: Array, reference: Array, read: Read) -> 
     if whole.verdict != "same":
         return whole
     if unmasked := _unmasked(golden, candidate, reference, read):
-        return _judged(*unmasked[:2], epsilon, unmasked[2], reference.name)[0]
-    by_rows = was and now and (reference.shape or (0,))[-1] >= SHORTEST_ROW
+        whole, _ = _judged(*unmasked[:2], epsilon, unmasked[2], reference.name)
+    by_rows = whole.verdict == "same" and was and now and (reference.shape or (0,))[-1] >= SHORTEST_ROW
     return (by_rows and _of_rows(golden, candidate, reference, read, floor)) or whole
 
 
