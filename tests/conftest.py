@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import Receiver, Workspace
+from watchd.host.gpu import find_gpu
 
 # Each file runs whole in one process, so these start first, or one of them would end the run alone.
 HEAVY_FILES = ("product/test_faults", "remote/test_ssh", "product/test_releases", "studies/", "kernels/")
@@ -33,7 +34,10 @@ def pytest_collection_modifyitems(items):
         return next((index for index, start in enumerate(LONG_FILES) if name.startswith(start)), len(LONG_FILES))
 
     items.sort(key=place)
+    needs_gpu = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
     for item in items:
+        if item.get_closest_marker("gpu"):
+            item.add_marker(needs_gpu)
         heavy = place(item) < len(HEAVY_FILES) or any(mark.name in ("slow", "skipif") for mark in item.iter_markers())
         if not heavy and PLAIN_FIXTURES.issuperset(set(item.fixturenames) - parameters_of(item)):
             item.add_marker("quick")
@@ -68,8 +72,10 @@ def own_user_folders(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
     workspace = Workspace(tmp_path / "project")
+    if request.node.get_closest_marker("gpu"):
+        workspace.write("watchd.toml", "[measure]\ngpu_wait = 0\n")
     yield workspace
     workspace.close()
 

@@ -3,9 +3,8 @@
 import pytest
 
 from tests.adopted.test_scripts import STUDY
-from watchd.host.gpu import find_gpu
 
-pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
+pytestmark = pytest.mark.gpu
 
 SCRIPT = """
     import torch

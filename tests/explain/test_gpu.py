@@ -6,9 +6,8 @@ import pytest
 
 from tests.explain.test_frameworks import line_of
 from tests.support import opened
-from watchd.host.gpu import find_gpu
 
-pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
+pytestmark = pytest.mark.gpu
 
 KERNELS = """
 import torch, triton

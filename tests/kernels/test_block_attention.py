@@ -182,13 +182,12 @@ def test_four_kernels_serve_all_lengths_on_hopper_without_spills(tmp_path):
     ],
     ids=str,
 )
+@pytest.mark.gpu
 def test_full_sizes_are_right_and_repeat_on_a_gpu(batch, mask, kv_heads, size, dtype):
     import torch
 
     from kernels.block_attention.fused import block_attention
 
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA GPU")
     tensors = operands(mask, batch, 8, kv_heads, size, dtype)
     first = both(block_attention, tensors, mask)
     assert_right(first, tensors, mask)

@@ -1,15 +1,15 @@
 """The CUDA clocks, on a real GPU."""
 
 from contextlib import ExitStack
+from time import perf_counter
 
 import pytest
 
 from tests.support import figures_of
 from watchd import Study
-from watchd.host.gpu import find_gpu
 from watchd.worker.placement import Bound, Placement
 
-pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
+pytestmark = pytest.mark.gpu
 
 
 def test_clocks_hold_side_streams_stages_and_launches(project):
@@ -114,20 +114,25 @@ def test_a_flush_or_a_rotation_makes_a_call_slower_than_a_warm_one():
     torch = pytest.importorskip("torch")
 
     def quickest(clock, cold):
-        study = Study(clock=clock, cold=cold)
+        study, trials = Study(clock=clock, cold=cold), []
         study.setup(lambda: torch.rand(2 << 20, device="cuda"))
         study.variant(lambda x: x * 2, name="double")
         with ExitStack() as cleanup:
             bound = Bound(Placement(study, {}, {}, 0), study.variants["double"], cleanup)
             bound.first_call()
-            trials = map(bound.clock(), [16] * 40)
-            return min((trial._replace(output=None) for trial in trials), key=lambda trial: trial.seconds)
+            timed = bound.clock()
+            for _ in range(40):
+                start = perf_counter()
+                trials.append(timed(16)._replace(output=None))
+                assert 16 * trials[-1].seconds < perf_counter() - start  # of one call, and not of a whole rotation
+        return min(trials, key=lambda trial: trial.seconds)
 
     warm, flushed = quickest("graph", False), quickest("graph", True)
     assert (len(warm.singles), len(flushed.singles)) == (0, 16)
     assert flushed.seconds > warm.seconds
-    for clock in ("graph", "event"):  # of one call, and not of a whole rotation
-        assert warm.seconds < quickest(clock, "rotate").seconds < 15 * warm.seconds
+    rotated = {clock: quickest(clock, "rotate").seconds for clock in ("graph", "event", "wall")}
+    assert min(rotated.values()) > warm.seconds
+    assert max(rotated["graph"], rotated["event"]) < 15 * warm.seconds
 
 
 def test_a_graph_holds_whole_rotations_whatever_a_trial_asks_for():

@@ -3,13 +3,12 @@
 import pytest
 
 from tests.support import figures_of, opened
-from watchd.host.gpu import find_gpu
 
-pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs an NVIDIA GPU")
+pytestmark = pytest.mark.gpu
 
 
 def test_a_bad_kernel_fails_only_its_own_cell(project):
-    project.write("watchd.toml", "[measure]\ngpu_memory_mb = 1024\n")
+    project.edit("watchd.toml", "[measure]\n", "[measure]\ngpu_memory_mb = 1024\n")
     project.write(
         "studies/faults.py",
         """
