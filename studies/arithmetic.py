@@ -25,6 +25,7 @@ study = Study(
     work=lambda batch: {"items": batch},
     threshold=threshold,
     budget={"quick": 100},
+    compilers=12,
 )
 
 

@@ -18,6 +18,7 @@ study = Study(
     work=lambda batch: {"items": batch},
     threshold=threshold,
     budget={"quick": 100},
+    compilers=12,
 )
 study.setup(lambda model, batch: host_inputs(model, batch))
 
