@@ -17,11 +17,11 @@ def accuracy(cells: list[Any]) -> Rows:
 
 
 def memory(cells: list[Any]) -> Rows:
-    """Memory in MiB: sizes computed from shapes, beside the worker's RSS."""
+    """Memory in MiB: sizes computed from shapes, beside what a call adds on its device, and the worker's RSS."""
     columns = {
         "weights, computed": "weights_size",
         "cache, computed": "cache_size",
-        "RSS gained in a call": "peak_memory",
+        "peak of a call": "peak_memory",
         "RSS": "rss",
     }
     for cell in _timed(cells):
