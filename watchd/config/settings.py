@@ -19,6 +19,7 @@ from watchd.records.alerts import HEARTBEAT, Severity
 from watchd.records.builds import digest_of
 from watchd.text.patterns import expanded, overlap
 
+UNSCHEDULED = ("manual", "compare", "calibrate", "run", "bisection")  # the origins that are no schedule's label
 CRON_WORDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -175,6 +176,8 @@ class Schedule:
 
     @property
     def label(self) -> str:
+        if self.name in UNSCHEDULED:  # or its runs would pass for those of that command
+            return f"{self.name} (scheduled)"
         return self.name or " ".join((self.cron, self.profile, *self.studies, *self.machines))
 
 

@@ -191,7 +191,7 @@ class Run:
     started: datetime
     machine: Machine
     profile: str
-    origin: str  # "manual", "compare" or the schedule's name
+    origin: str  # "manual", "compare" or the schedule's label
     state: RunState = "running"
     reason: str | None = None
     finished: datetime | None = None
