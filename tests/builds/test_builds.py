@@ -307,6 +307,7 @@ def test_a_golden_outlives_its_commit_the_cache_and_a_move_and_the_checkout_is_u
     build(project, "HEAD")
     after, exclude = snapshot(project.root), project.root / ".git/info/exclude"
     assert after.pop(exclude)[0] == before.pop(exclude)[0] + b"\n.watchd/\n"
+    assert after.pop(project.root / ".git/watchd/HEAD")[0] == b"ref: refs/heads/main\n"
     assert after == before
 
     shutil.rmtree(project.root / ".git")

@@ -62,6 +62,31 @@ def test_a_folder_that_becomes_a_repository_later_can_be_added_and_is_then_spare
     assert (project.root / ".watchd/watchd.duckdb").exists()
 
 
+@pytest.mark.parametrize("event", ["the ignore line goes", "git starts anew", "a folder is split off"])
+def test_git_can_add_everything_whatever_became_of_the_repository(project, event):
+    project.write(".gitignore", ".watchd/\n")
+    project.write("watchd.toml", "")
+    project.commit()
+    if event == "a folder is split off":
+        project = Workspace(project.root / "inner")
+        project.write("watchd.toml", "")
+    opened(project)
+    project.write(".gitignore", "")
+    if event == "git starts anew":
+        shutil.rmtree(project.root / ".git")
+    project.commit()
+    assert git(project.root, "ls-files").split() == [".gitignore", "watchd.toml"]
+
+
+def test_git_clean_spares_the_state_in_a_subfolder_of_a_worktree(project, tmp_path):
+    project.write("inner/watchd.toml", "")
+    project.commit()
+    git(project.root, "worktree", "add", "--quiet", tmp_path / "second")
+    inner = opened(Workspace(tmp_path / "second/inner"))
+    git(tmp_path / "second", "clean", "-xdf")
+    assert inner.state.exists() and git(tmp_path / "second", "status", "--porcelain") == ""
+
+
 def test_a_wiped_state_comes_back_under_a_running_daemon(changed):
     daemon = changed.start("daemon")
     wait_for((changed.root / ".watchd/delivery.lock").exists)
@@ -142,7 +167,7 @@ def test_a_seal_notices_edits_and_moves_but_not_a_touch_or_a_new_file(tmp_path):
 
 def test_damaged_state_files_give_advice_or_do_no_harm(changed):
     names = ("identity", "schedules.json", "compacted", "site-failed", "last-log", "copy", "queue/a.json", "spool/x")
-    for name in (*names, "site/manifest.json", ".git/HEAD", ".gitignore"):
+    for name in (*names, "site/manifest.json", ".git", ".gitignore"):
         (path := changed.root / ".watchd" / name).parent.mkdir(exist_ok=True)
         path.write_bytes(b'{"\xff\x00')
     for command in ("status", "logs", "prune"):

@@ -30,7 +30,8 @@ def copy_folder(root: Path) -> Path:
 def shield(root: Path) -> None:
     """`git clean -xdf` leaves a nested repository alone, so .watchd/ passes for an empty one.
 
-    Git reads no .gitignore inside such a folder, so the repository around it has to ignore it.
+    Git reads no .gitignore inside such a folder, and `git add -A` fails on it unless the repository around it ignores
+    it. So the empty repository lies in that one's .git, beside the line that ignores it, and the two go together.
     """
     state, marker = root / ".watchd", root / ".watchd" / ".git"
     if not (state / ".gitignore").exists():
@@ -38,22 +39,27 @@ def shield(root: Path) -> None:
 
     def git(*arguments: str) -> str:
         variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-        return os.fsdecode(subprocess.run(["git", *arguments], cwd=root, env=variables, capture_output=True).stdout)
+        done = subprocess.run(["git", *arguments], cwd=root, env=variables, capture_output=True)
+        return os.fsdecode(done.stdout).removesuffix("\n")
 
     with suppress(OSError):  # no git, or a repository that we may not write to: the copy still stands
-        ignored = git("check-ignore", ".watchd")
-        if not ignored and (name := git("rev-parse", "--git-path", "info/exclude")):
-            exclude = root / name.removesuffix("\n")
+        # A folder that the repository above it does not track may become a repository of its own.
+        common = git("rev-parse", "--git-common-dir") if (root / ".git").exists() or git("ls-tree", "HEAD") else ""
+        exclude, empty = root / common / "info" / "exclude", root / common / "watchd"
+        if common and not (exclude.exists() and b"\n.watchd/\n" in exclude.read_bytes()):
             exclude.parent.mkdir(exist_ok=True)
-            exclude.touch()
-            if b"\n.watchd/\n" not in exclude.read_bytes():
-                with exclude.open("a") as file:
-                    file.write("\n.watchd/\n")
-            ignored = git("check-ignore", ".watchd")
-        if ignored:
-            for name in ("objects", "refs"):
-                (marker / name).mkdir(parents=True, exist_ok=True)
-            write_atomically(marker / "HEAD", "ref: refs/heads/main\n")
+            with exclude.open("a") as file:
+                file.write("\n.watchd/\n")
+        if not common or not git("check-ignore", ".watchd"):
+            marker.unlink()
+            return
+        if not (empty / "HEAD").exists():
+            write_atomically(empty / "HEAD", "ref: refs/heads/main\n")
+        for name in ("objects", "refs"):
+            (empty / name).mkdir(exist_ok=True)
+        link = b"gitdir: %s\n" % os.fsencode(os.path.relpath(empty, state))
+        if not marker.exists() or marker.read_bytes() != link:
+            write_atomically(marker, link)
 
 
 def keep_copy(root: Path, revision: str) -> None:
