@@ -15,7 +15,8 @@ from watchd.records.alerts import Silence
 from watchd.records.builds import Cell, Selection
 from watchd.records.results import Figure
 from watchd.report.accepting import accept_command
-from watchd.store import alerts
+from watchd.report.headline import next_steps
+from watchd.store import alerts, runs
 from watchd.store.database import open_store
 from watchd.store.spool import Entry
 
@@ -125,6 +126,21 @@ def test_the_ratchet_takes_only_what_is_faster_with_the_same_bits(project, ratch
     history.run(*map(new, CELLS))
     history.run(timed("faster", -0.2), timed("faster", -0.2, "changed", WIDE), timed("same", -0.005, cell=OTHER))
     assert commits(history) == expected
+
+
+def test_the_ratchet_leaves_a_gross_gain_with_no_output_to_a_person(project):
+    history = History(project)
+    history.run(*map(new, CELLS))
+    gains = (
+        timed("faster", -0.2, "unchecked"),
+        timed("faster", -0.9, "unchecked", WIDE),
+        timed("faster", -0.9, cell=OTHER),
+    )
+    history.run(*gains)
+    assert commits(history) == [2, 1, 2]
+    with open_store(history.project) as store:
+        (step,) = next_steps(runs.load_report(store, history.last))
+    assert step.startswith("Faster, but no output shows that it still does its work") and "rows=20" in step
 
 
 def test_the_ratchet_waits_while_a_figure_is_in_doubt():

@@ -120,6 +120,12 @@ def top_of(folder: Path) -> Path:
     return Path(git(folder, "rev-parse", "--show-toplevel"))
 
 
+def worktrees_of(folder: Path) -> list[Path]:
+    """The same folder in each of its repository's worktrees, itself included."""
+    listed, prefix = ask(folder, "worktree", "list", "--porcelain"), ask(folder, "rev-parse", "--show-prefix")
+    return [Path(top, prefix or "") for top in re.findall("^worktree (.*)", listed or "", re.MULTILINE)]
+
+
 def edited_files(folder: Path, also: Sequence[str] = ()) -> list[str]:
     """The tracked files that differ from HEAD."""
     prefix = git(folder, "rev-parse", "--show-prefix")

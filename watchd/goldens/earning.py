@@ -6,7 +6,7 @@ from typing import Literal
 
 from watchd.host.control import now
 from watchd.judge.findings.following import outlook_from
-from watchd.judge.findings.symptoms import earns_promotion
+from watchd.judge.findings.symptoms import earns_promotion, may_have_stopped_working
 from watchd.records.builds import Golden
 from watchd.records.results import Result, Run, StudyReport
 from watchd.store import alerts
@@ -20,10 +20,10 @@ def earned_goldens(store: Store, run: Run, report: StudyReport, goldens: dict[st
     for result in report.results:
         if result.status != "ok" or result.capture is None or result.cell.id in still_wrong:
             continue
-        current = goldens.get(result.cell.id)
+        current, gain = goldens.get(result.cell.id), earns_promotion(result) and not may_have_stopped_working(result)
         if current is None and result.golden is None:
             earned.append(golden_from(run, result, "watchd", "first run", "new", run.id))
-        elif project.settings.measure.ratchet and current and current.id == result.golden and earns_promotion(result):
+        elif project.settings.measure.ratchet and current and current.id == result.golden and gain:
             # Its stored output stays, or a nondeterministic cell could drift by its tolerance at each speed-up.
             exact = result.capture.output == current.capture.output or result.deterministic
             capture = result.capture if exact else replace(result.capture, output=current.capture.output)

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Literal
 
 from watchd.builds import caches
+from watchd.builds.git import worktrees_of
 from watchd.builds.sources import freeze, freeze_folder
 from watchd.config.machines import MachineConfig
 from watchd.config.project import Project
 from watchd.config.settings import EnvironmentSettings
+from watchd.config.state import CREATED
 from watchd.errors import BadInput, Failure, Unbuilt, unknown
 from watchd.files import children, put_blob
 from watchd.goldens.exporting import archive_of, file_name, how_to_name, lacking_files, sorted_out
@@ -36,9 +38,23 @@ from watchd.store.spool import Entry
 from watchd.text.phrases import count
 
 
+def first_goldens(report: RunReport) -> list[Cell]:
+    return [result.cell for result in report.results if result.cell.id in report.accepted and not result.golden]
+
+
+def elder_worktree(project: Project) -> Path | None:
+    """The project in another git worktree, if watchd was used there before it was here."""
+    ages = {}
+    for root in worktrees_of(project.root):
+        with suppress(OSError):
+            ages[root.resolve()] = (root / ".watchd" / CREATED).stat().st_mtime_ns
+    eldest = min(ages, key=lambda root: ages[root], default=project.root)
+    return None if eldest == project.root else eldest
+
+
 def passed_over(report: RunReport, folder: Path) -> list[Cell]:
     """The cells that this run gave their first golden, though an exported one was there to import."""
-    first = [result.cell for result in report.results if result.cell.id in report.accepted and not result.golden]
+    first = first_goldens(report)
     exported: set[str] = set()
     for study in {cell.study for cell in first}:
         for path in folder.glob(f"*/{file_name(study)}.json"):

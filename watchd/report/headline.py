@@ -25,6 +25,11 @@ ORDER = (
     "skipped",
     "vanished",
 )
+GAINS = {
+    "exact": "with the same bits",
+    "close": "and within its tolerance",
+    "unchecked": "but no output shows that it still does its work",
+}
 MOST_NAMED = 8
 MOST_OFFERS = 6
 
@@ -124,9 +129,10 @@ def next_steps(report: RunReport, measured: Sequence[Cell] = (), quote: Callable
         steps.append(f"Read the log: watchd logs {run.id}")
     if stored and "vanished" in kinds:
         steps.append(f"If the vanished cells are gone for good: {retire_command(run)}")
-    gains = [one.cell for one in report.results if earns_promotion(one) and one.cell.id not in report.accepted]
-    if stored and gains and not kinds:
-        steps.append(f"Faster, with the same bits. To keep the gain: {accept_command(run, gains, measured)}")
+    gains = [one for one in report.results if earns_promotion(one) and one.cell.id not in report.accepted]
+    for verdict, how in GAINS.items() if stored and not kinds else ():
+        if alike := [one.cell for one in gains if verdict in verdicts_of(one)]:
+            steps.append(f"Faster, {how}. To keep the gain: {accept_command(run, alike, measured)}")
     budgets = [
         budget_to_decide(study, one) or 0 for study in report.studies for one in study.results if not one.advisory
     ]

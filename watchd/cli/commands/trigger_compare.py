@@ -1,5 +1,6 @@
 """watchd trigger and compare."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -78,6 +79,15 @@ def trigger(
         tell(
             f"Warning: {count(len(passed), 'cell')} got a first golden from this run, unchecked against the exported "
             "goldens in baselines/. To judge against those: watchd baseline import"
+        )
+    first = [cell for report in reports for cell in importing.first_goldens(report)]
+    if first and (elder := importing.elder_worktree(opened)):
+        folder = ["--folder", str(opened.state / "exported")]
+        export = shlex.join(["watchd", "baseline", "export", "--project", str(elder), "--sources", *folder])
+        take = shlex.join(["watchd", "baseline", "import", "--project", str(opened.root), *folder])
+        tell(
+            f"Warning: {count(len(first), 'cell')} got a first golden from this run, unchecked against the goldens "
+            f"of the git worktree {elder}. To judge against those: {export} && {take}"
         )
     conclude(reports, failing, junit)
 

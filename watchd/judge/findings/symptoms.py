@@ -13,6 +13,7 @@ FAILING = ("wrong", "unstable", "changed", "slower", "worse")
 CAN_FAIL = (*FAILING, "faster", "better", "inconclusive", "new", "close", "unchecked", "skipped", "vanished")
 TROUBLES = ("failed", "timeout", "incomparable")
 NOISY_SHARE = 0.25
+BLIND_GAIN = -0.5
 _INCIDENTAL = re.compile(
     r"""(?<![\w.])/[^\s'"`]+ | (?<!\S)\S*?(?:\.watchd/\S+|\.log\b)  # paths, which hold builds' and runs' ids
     | \b(?:\d|[0-9a-f]{7,}\b|tmp\w{8}\b)[\w.:+-]*  # hashes, ids, times, sizes, addresses and temporary names""",
@@ -40,6 +41,12 @@ def exit_status(report: RunReport, fail_on: Collection[str] = FAILING) -> int:
         return 1
     troubled = report.run.state != "finished" or any(result.status in TROUBLES for result in binding)
     return 3 if troubled or not any(result.status == "ok" for result in report.results) else 0
+
+
+def may_have_stopped_working(result: Result) -> bool:
+    """Code that does nothing is fast, and no output says otherwise, so the ratchet leaves this gain to a person."""
+    change = result.latency.change if result.latency else None
+    return "unchecked" in verdicts_of(result) and (change or 0) < BLIND_GAIN
 
 
 def earns_promotion(result: Result) -> bool:
