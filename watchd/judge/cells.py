@@ -120,7 +120,8 @@ def judge_cell(seen: Evidence, standard: Standard | None, build: Build, machine:
     first, gain = verdict and verdict.verdict == "new", result.latency and result.latency.verdict == "faster"
     unfit = outputs.degenerate(check, reference, read) if first or gain else None
     if unfit and first:
-        result = replace(result, status="incomparable", reason=f"{unfit}, so it is no golden unless you promote it")
+        reason = f"{unfit}, which may be a fault; if it is meant, promote it after a `watchd trigger`"
+        result = replace(result, status="incomparable", reason=reason)
     return replace(result, degenerate=bool(unfit))
 
 
