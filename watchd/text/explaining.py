@@ -16,10 +16,21 @@ def time_line(found: Explanation | None) -> str:
     parts = [package(found.time_package)] if found.time_package else []
     if found.time:
         first = found.time[0]
-        parts.append(rise(first))
+        parts.append(_one_line(found.time) or rise(first))
         parts += [kernel(one, brief=True) for one in found.kernels or () if one.name == first.name]
     parts += [*map(count, (found.counts or ())[:2]), UNACCOUNTED * (UNACCOUNTED in (found.reason or ""))]
     return "; ".join(filter(None, parts))
+
+
+def _one_line(rises: tuple[Rise, ...]) -> str:
+    """A slow line may run many operators, of which none has much of the slowdown."""
+    first = rises[0]
+    share = min(1.0, sum(one.share for one in rises if one.where == first.where))
+    if first.certain or not first.where or first.share >= 0.5 or share < 0.5:
+        return ""
+    return (
+        f"perhaps {share:.0%} of it at {first.where}, led by {shorten(first.name, LONGEST_NAME)} with {first.share:.0%}"
+    )
 
 
 def bits_line(found: Explanation | None, *, unstable: bool = False) -> str:

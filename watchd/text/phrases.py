@@ -68,7 +68,13 @@ def change(centre: float | None, low: float | None, high: float | None) -> str:
 def time_and_change(result: Result) -> tuple[str, str]:
     if (found := result.latency) is None:
         return "", ""
-    return amount(found.seconds, "s") + " interpreted" * result.interpreted, change(found.change, found.low, found.high)
+    time = amount(found.seconds, "s") + " interpreted" * result.interpreted
+    return time, "the golden's build" if _timed_alone(found) else change(found.change, found.low, found.high)
+
+
+def _timed_alone(found: Latency) -> bool:
+    """Its change of zero was not measured."""
+    return not found.paired and found.verdict == "same"
 
 
 def resources(result: Result) -> str:
@@ -80,6 +86,8 @@ def speedup(reference: Reference | None) -> str:
     if reference is None or reference.speedup is None:
         return ""
     low, high = reference.low, reference.high
+    if reference.speed in ("faster", "slower") and low is not None and high is not None and low <= 1 <= high:
+        return f"about {number(reference.speedup)}×"  # every round was gross, but they are too few for an interval
     bounds = "" if low is None or high is None else f" [{number(low)}, {number(high)}]"
     return f"{number(reference.speedup)}×{bounds}"
 
@@ -109,7 +117,7 @@ def speedup_and_words(result: Result) -> str:
 
 def latency(found: Latency, interpreted: bool = False) -> str:
     text, label = change(found.change, found.low, found.high), " (interpreted)" if interpreted else ""
-    if not found.paired and found.verdict == "same":
+    if _timed_alone(found):
         return f"the golden's own build, {amount(found.seconds, 's')}{label}"
     if found.statistic == "mean":
         text += " in the mean (some calls are slower; the median hides them)"

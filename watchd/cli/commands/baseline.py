@@ -83,8 +83,7 @@ def _promotion_lines(project: Project, done: "Promotion") -> Iterator[Text | str
     yield f"Accepted {count(len(done.accepted), 'cell')} from {runs}." if done.accepted else "Nothing was accepted."
     rows = []
     for golden, result in done.accepted:
-        latency = result.latency
-        change = phrases.change(latency.change, latency.low, latency.high) if latency else ""
+        _, change = phrases.time_and_change(result)
         rows.append((_label(project, golden), word(word_for(result)), change))
     yield from table(("", "", ""), rows)
     if done.unchanged:
