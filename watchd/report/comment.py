@@ -108,7 +108,7 @@ def _columns(study: StudyReport, result: Result) -> tuple[str, ...]:
     return (
         _code(result.cell.label) + " (advisory)" * result.advisory,
         time,
-        result.status if result.status != "ok" else result.latency.verdict if result.latency else "",
+        phrases.latency_word(result),
         change,
         result.outputs.verdict if result.outputs else "",
         phrases.speedup_and_words(result),

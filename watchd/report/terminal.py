@@ -108,7 +108,7 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
     rows, before, had = [], None, {phrases.resources(result) for result in study.results} - {""}
     for result in study.results:
         marks = " ".join(f"({notes.setdefault(note, len(notes) + 1)})" for note in caveats.of_result(result))
-        latency, case = result.latency, spell_case(result.cell.case)
+        case = spell_case(result.cell.case)
         time, change = phrases.time_and_change(result)
         rows.append(
             (
@@ -116,7 +116,7 @@ def _study(study: StudyReport, verbose: bool) -> list[Text]:
                 (result.cell.variant or "") + (" (advisory)" if result.advisory else ""),
                 phrases.resources(result) if len(had) > 1 else "",
                 time,
-                word(result.status if result.status != "ok" else latency.verdict if latency else ""),
+                word(phrases.latency_word(result)),
                 change,
                 word(result.outputs.verdict if result.outputs else ""),
                 phrases.speedup(result.reference),

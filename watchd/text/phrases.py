@@ -7,6 +7,7 @@ from watchd.records.explanations import Accuracy
 from watchd.records.results import Difference, Figure, Latency, Outputs, Reference, Result
 
 MOST_ULP = 1_000_000  # past this the count says nothing that the absolute error doesn't
+WIDEST_SPEEDUP = 10  # the factor between the ends of an interval that is still shown
 SPEEDS = {"faster": "faster", "slower": "slower", "inconclusive": "not told apart"}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -72,6 +73,13 @@ def time_and_change(result: Result) -> tuple[str, str]:
     return time, "the golden's build" if _timed_alone(found) else change(found.change, found.low, found.high)
 
 
+def latency_word(result: Result) -> str:
+    """The verdict on its time, or else why it has none."""
+    if result.status != "ok":
+        return "vanished" if result.vanished else result.status
+    return result.latency.verdict if result.latency else ""
+
+
 def _timed_alone(found: Latency) -> bool:
     """Its change of zero was not measured."""
     return not found.paired and found.verdict == "same"
@@ -85,11 +93,13 @@ def resources(result: Result) -> str:
 def speedup(reference: Reference | None) -> str:
     if reference is None or reference.speedup is None:
         return ""
-    low, high = reference.low, reference.high
-    if reference.speed in ("faster", "slower") and low is not None and high is not None and low <= 1 <= high:
-        return f"about {number(reference.speedup)}×"  # every round was gross, but they are too few for an interval
-    bounds = "" if low is None or high is None else f" [{number(low)}, {number(high)}]"
-    return f"{number(reference.speedup)}×{bounds}"
+    low, high, text = reference.low, reference.high, f"{number(reference.speedup)}×"
+    if low is None or high is None:
+        return text
+    # Two or three rounds can decide a gross difference, but give an interval that says nothing.
+    if high > WIDEST_SPEEDUP * low or (reference.speed in ("faster", "slower") and low <= 1 <= high):
+        return f"about {text}"
+    return f"{text} [{number(low)}, {number(high)}]"
 
 
 def agreement(reference: Reference | None, judged: Outputs | None = None) -> str:
