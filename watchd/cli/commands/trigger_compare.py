@@ -69,27 +69,33 @@ def trigger(
     if detach:
         _detach(opened, options, as_json)
         return
-    from watchd.goldens import importing
     from watchd.run import pipeline
 
     with progress() as control, control.catching_signals():
         reports = pipeline.trigger(opened, options, control)
     print_reports(reports, as_json, verbose, [f"site: {opened.site / 'index.html'}"])
-    if passed := [cell for report in reports for cell in importing.passed_over(report, opened.root / "baselines")]:
+    warn_of_first_goldens(opened, reports)
+    conclude(reports, failing, junit)
+
+
+def warn_of_first_goldens(project: Project, reports: Sequence[RunReport]) -> None:
+    """They may hold a regression that goldens kept elsewhere would have shown."""
+    from watchd.goldens import importing
+
+    if passed := [cell for report in reports for cell in importing.passed_over(report, project.root / "baselines")]:
         tell(
             f"Warning: {count(len(passed), 'cell')} got a first golden from this run, unchecked against the exported "
             "goldens in baselines/. To judge against those: watchd baseline import"
         )
     first = [cell for report in reports for cell in importing.first_goldens(report)]
-    if first and (elder := importing.elder_worktree(opened)):
-        folder = ["--folder", str(opened.state / "exported")]
+    if first and (elder := importing.elder_worktree(project)):
+        folder = ["--folder", str(project.state / "exported")]
         export = shlex.join(["watchd", "baseline", "export", "--project", str(elder), "--sources", *folder])
-        take = shlex.join(["watchd", "baseline", "import", "--project", str(opened.root), *folder])
+        take = shlex.join(["watchd", "baseline", "import", "--project", str(project.root), *folder])
         tell(
             f"Warning: {count(len(first), 'cell')} got a first golden from this run, unchecked against the goldens "
             f"of the git worktree {elder}. To judge against those: {export} && {take}"
         )
-    conclude(reports, failing, junit)
 
 
 def _detach(project: Project, options: Options, as_json: bool) -> None:
