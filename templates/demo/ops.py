@@ -10,6 +10,6 @@ def rms_norm(x, weight):
 
 
 def softmax(logits, temperature):
-    scaled = logits / temperature
-    weights = np.exp(scaled - scaled.max(axis=1, keepdims=True))
+    top = logits.max(axis=1, keepdims=True)
+    weights = np.exp(logits / temperature - top / temperature)
     return weights / weights.sum(axis=1, keepdims=True)

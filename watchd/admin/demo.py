@@ -42,11 +42,11 @@ COMMITS = (
         "x * scale[:, None] * weight",
         "np.stack([row * factor * weight for row, factor in zip(x, scale)])",
     ),
-    Commit(  # the same operations in another order, so that it takes the same time
+    Commit(  # nearly the same operations in another order, so that it takes the same time
         "Shift the logits before scaling",
         "a bit change",
-        "scaled = logits / temperature\n    weights = np.exp(scaled - scaled.max(axis=1, keepdims=True))",
-        "shifted = logits - logits.max(axis=1, keepdims=True)\n    weights = np.exp(shifted / temperature)",
+        "logits / temperature - top / temperature",
+        "(logits - top) / temperature",
     ),
 )
 
