@@ -17,6 +17,7 @@ KEEP = 3
 PAYLOAD = 256 << 10  # fresh bytes of source in each run, and as many of output
 IDLE_LIMIT = 150e6
 RSS_DRIFT = 8 * MIB
+WARM_UP = 5  # runs, over which the daemon's memory still rises by some 15 MB
 # The reserve, an empty database, and the slack that it may gather between two compactions.
 DISK_FIXED = 64 * MIB
 DISK_FOR_EACH_RUN = 16 << 10  # verdicts are never dropped
@@ -86,14 +87,15 @@ def _watch_run(rig: Rig, daemon: psutil.Process, number: int, chance: random.Ran
 
 
 def _judge_daemon(samples: list[Sample], tally: Tally) -> None:
-    """The second tenth of the runs against the last: the first warms the allocator up."""
+    """The second tenth of the runs against the last: the first warms the allocator up, if it is long enough."""
     tenth = max(len(samples) // 10, 2)
     early, late = samples[tenth : 2 * tenth] or samples, samples[-tenth:]
     rss = [statistics.median_low(sample.rss for sample in part) for part in (early, late)]
     files = [statistics.median_low(sample.files for sample in part) for part in (early, late)]
     tally.figures["RSS, early and late"] = f"{_mb(rss[0])}, {_mb(rss[1])}"
     tally.figures["open files, early and late"] = f"{files[0]}, {files[1]}"
-    tally.expect(rss[1] - rss[0] < RSS_DRIFT, f"the daemon grew by {_mb(rss[1] - rss[0])}")
+    if tenth >= WARM_UP:
+        tally.expect(rss[1] - rss[0] < RSS_DRIFT, f"the daemon grew by {_mb(rss[1] - rss[0])}")
     tally.expect(files[1] <= files[0] + 1, f"the daemon's open files grew from {files[0]} to {files[1]}")
 
 
