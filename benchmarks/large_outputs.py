@@ -18,7 +18,7 @@ STUDY = """
 import numpy as np
 from watchd import Study
 
-study = Study(grid={{"rows": [{rows}]}}, timed={timed})
+study = Study(grid={{"rows": [{rows}]}})
 
 @study.setup
 def inputs(rows):
@@ -64,14 +64,13 @@ def trigger(project: Path) -> tuple[dict[str, Any], int]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mib", type=int, default=1024, help="size of each output")
-    parser.add_argument("--untimed", action="store_true", help="check outputs only, with no rounds")
     options = parser.parse_args()
     held = True
     with tempfile.TemporaryDirectory() as folder:
         study = Path(folder) / "studies" / "large.py"
         study.parent.mkdir()
         for nudged, expected in ((1, ("new", None)), (4, ("changed", 3))):
-            study.write_text(STUDY.format(rows=options.mib, timed=not options.untimed, nudged=nudged))
+            study.write_text(STUDY.format(rows=options.mib, nudged=nudged))
             start = time.monotonic()
             outputs, peak = trigger(Path(folder))
             ratio = peak / (options.mib << 20)

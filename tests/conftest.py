@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu"):
             item.add_marker(needs_gpu)
-        heavy = place(item) < len(HEAVY_FILES) or any(mark.name in ("slow", "skipif") for mark in item.iter_markers())
+        heavy = place(item) < len(HEAVY_FILES) or item.get_closest_marker("skipif")
         if not heavy and PLAIN_FIXTURES.issuperset(set(item.fixturenames) - parameters_of(item)):
             item.add_marker("quick")
 

@@ -336,7 +336,7 @@ def test_jax_operators_are_named_inside_jit(project):
     project.commit()
     project.edit("model.py", "1e-5", "1e-3")
     project.edit("model.py", "wide.max(1)", "jnp.sort(jnp.tile(wide, 8))[:, -1]")
-    run = project.watchd("compare", "HEAD", "--json", expect=1)
+    run = project.watchd("compare", "HEAD", "--json", "--budget", 1, expect=1)
     bits, first = run.cell("looped")["explanation"]["bits"], run.cell("ranked")["explanation"]["time"][0]
     assert (bits["operator"], bits["module"], bits["where"]) == ("add", "norm", line_of(project, "model.py", "1e-3"))
     assert (first["name"], first["calls"], first["where"]) == ("sort", [0, 1], line_of(project, "model.py", "jnp.sort"))

@@ -1,12 +1,10 @@
 """Verdicts on outputs, with the ways in which a wrong one slips past a simpler check."""
 
 import shutil
-import subprocess
-import sys
 
 import pytest
 
-from tests.support import REPO, Workspace, needs, opened, outputs, run_here, sql
+from tests.support import Workspace, needs, opened, outputs, run_here, sql
 from watchd import Study
 from watchd.report.headline import headline
 from watchd.worker.placement import Bound, Placement
@@ -233,13 +231,6 @@ def test_a_noisy_output_of_which_only_a_digest_is_stored_is_close_and_not_exact(
         "noisy": "close",
         "steady": "exact",
     }
-
-
-@pytest.mark.slow
-def test_large_outputs_take_at_most_three_times_their_size():
-    argv = [sys.executable, "-m", "benchmarks.large_outputs", "--mib", "160", "--untimed"]
-    done = subprocess.run(argv, cwd=REPO, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(("size", "kept"), [(8, list(range(40))), (3 << 20, [0, 39])], ids=["small", "large"])

@@ -188,6 +188,8 @@ def test_full_sizes_are_right_and_repeat_on_a_gpu(batch, mask, kv_heads, size, d
 
     from kernels.block_attention.fused import block_attention
 
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch's CUDA build")
     tensors = operands(mask, batch, 8, kv_heads, size, dtype)
     first = both(block_attention, tensors, mask)
     assert_right(first, tensors, mask)

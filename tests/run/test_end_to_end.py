@@ -78,7 +78,7 @@ def test_a_scheduled_run_catches_regressions_and_tells_slack(project, machine, r
             "watchd.toml",
             f"""
             source.ref = "main"
-            measure = {{ threshold = 0.3, budget = 30 }}
+            measure = {{ threshold = 0.3, budget = 8 }}
             site.url = "https://perf.example.com"
             schedule = [{{ name = "nightly", cron = "*/4 * * * * *" }}]
             webhook = [

@@ -25,6 +25,7 @@ def test_watchd_names_faults_planted_in_the_shipped_code(project):
     project.watchd("init", "--example", "arithmetic", expect=0)
     project.edit("studies/arithmetic.py", '"model": "small"', '"model": "tiny"')
     project.edit("studies/arithmetic.py", 'model != "small"', 'model != "tiny"')
+    project.write("watchd.toml", "measure.explain = 0")  # which would compile each operator by itself
 
     def run(expect):
         cells = ("--case", "dtype=fp16", "--variant", "jit_step", "--variant", "kv_cache")
