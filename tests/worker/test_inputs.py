@@ -32,7 +32,7 @@ study.variant(dense, name="ignores_strides", mutates=True)
 """,
     "silent": """
 study.setup(lambda: np.zeros(4))
-study.reference(lambda x: x.fill(1), name="fills", mutates=True)
+study.reference(lambda x: None, name="idle", mutates=True)
 study.variant(lambda x: x + 2, name="compared")
 study.variant(lambda x: x + 2, name="checked", check=lambda a, b: True)
 study.variant(lambda x: x + 2, name="alone", check=lambda a: a[0] == 2)
@@ -84,8 +84,8 @@ def test_verdicts(outcome, variant, verdict, reason):
     assert reason in (outputs["reason"] or "")
 
 
-def test_writing_in_place_and_returning_nothing_is_noted(outcome):
-    assert "what it writes is not checked" in outcome.cell("fills")["notes"][0]
+def test_writing_nothing_and_returning_nothing_is_noted(outcome):
+    assert "nothing of its work is checked" in outcome.cell("idle")["notes"][0]
 
 
 def test_copies_keep_strides_and_shared_memory():

@@ -91,7 +91,7 @@ def judge_cell(seen: Evidence, standard: Standard | None, build: Build, machine:
             "the watchd that recorded its golden was blind to some values; those are from the golden build today"
         )
     if check.capture.output is None and check.capture.timing.get("mutates"):
-        notes.append("it returns None, so what it writes is not checked; return what it wrote")
+        notes.append("it returns None and changes no input, so nothing of its work is checked")
     unverified = isinstance(seen.reference, Trouble) and check.rules.against_reference != "no"
     if unverified:
         notes.append("not compared with the reference, which did not run")

@@ -28,7 +28,7 @@ from watchd.worker.timing.clocks import wall_clock
 from watchd.worker.timing.in_place import Holder, Survey, finishing
 from watchd.worker.timing.waiting import complete, compute, has_stages, is_eager
 from watchd.worker.timing.work import Clock, Trial, Work
-from watchd.worker.values.inputs import copier
+from watchd.worker.values.inputs import changed, copier, state_of, values_at
 from watchd.worker.values.outputs import arrays_in, capture
 from watchd.worker.values.streams import Stream, joined
 
@@ -107,6 +107,8 @@ class Bound:
         self.holders: list[Holder] = []  # of the lazy work that it does in place
         self.streams = False
         self.stream: Stream | None = None  # of the last checked call
+        self.writes: list[str] | None = None  # the inputs that stand for its output, known after the first call
+        self.copy: tuple[Any, ...] = ()  # of the inputs, for the last call, where those may be wanted
         placement.shared_with(variant)
         placement.restore()
         cleanup.callback(placement.restore)
@@ -139,7 +141,18 @@ class Bound:
         call = self.call
         if self.make_copy and isinstance(call, partial):
             call = partial(call.func, *_settled(self.make_copy()), **call.keywords)
+            self.copy = call.args if self.writes != [] else ()
         return self._finishing(call)
+
+    def _or_written(self, output: Any) -> Any:
+        """A kernel that works in place and returns nothing is judged by the inputs that it changes."""
+        copied, self.copy = self.copy, ()
+        if self.writes is None:
+            self.writes = changed(copied, state_of(self.arguments)) if copied and output is None else []
+        if output is not None or not self.writes:
+            return output
+        written = {f"argument {path}": value for path, value in values_at(copied, self.writes).items()}
+        return written if len(written) > 1 else next(iter(written.values()), None)
 
     def _finishing(self, call: Callable[[], Any]) -> Callable[[], Any]:
         return partial(finishing, call, self.holders) if self.holders else call
@@ -184,7 +197,7 @@ class Bound:
         self.drawn = generators.moved(self.placement.generators)
         self.stream, self.streams = stream, len(set(stages)) < len(stages)
         self.work = self.work._replace(eager=is_eager(returned, output), staged=has_stages(returned))
-        return output, seconds
+        return self._or_written(output), seconds
 
     def again(self) -> Any:
         """An untimed call, which must give the same output as the first."""
@@ -194,12 +207,13 @@ class Bound:
             generators.rewind(self.placement.generators)
             output = complete(call(), None, self.stream.add if self.stream else None)
             adapters.synchronizer()()
-        return output
+        return self._or_written(output)
 
     def checkable(self, timed: Any) -> Any:
-        """A timed call's output; or that of an untimed one, if it streamed or drew other numbers than a first call."""
+        """A timed call's output; or an untimed one's, if it streamed, worked in place or drew other numbers."""
         now = generators.read() if self.drawn else {}
-        return self.again() if self.streams or any(now[key] != state for key, state in self.drawn.items()) else timed
+        redrawn = any(now[key] != state for key, state in self.drawn.items())
+        return self.again() if self.streams or self.writes or redrawn else timed
 
     def capture(self, output: Any, blobs: Path | None = None) -> Output | None:
         """Of what `first_call`, `again` or `checkable` last gave."""

@@ -17,6 +17,8 @@ def filled_in(stored: Capture, rerun: Check) -> Capture:
         return stored
     if rerun.opened:
         stored = replace(stored, inputs=today.inputs, given=today.given)
+    if stored.output is None and stored.timing.get("mutates"):  # what it wrote in place was not read
+        return replace(stored, output=today.output)
     return replace(stored, output=_output(stored.output, today.output))
 
 

@@ -3,12 +3,12 @@
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from watchd.worker import adapters
-from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, Walk, arrays_in, attributes, fingerprint
+from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, Walk, arrays_in, attributes, fingerprint, flatten
 
 MAX_DEPTH = 8
 
@@ -35,6 +35,13 @@ def changed(inputs: Any, before: State) -> list[str]:
     paths = [path for path in before.leaves | now.leaves if before.leaves.get(path) != now.leaves.get(path)]
     paths += [".".join(map(str, path)) for path, mark in now.held.items() if before.held.get(path, mark) != mark]
     return paths or [""] * (now.digest != before.digest)
+
+
+def values_at(inputs: Any, paths: Sequence[str]) -> dict[str, Any]:
+    """By the paths that `changed` gives. One that leads to nothing, as after a deletion, is left out."""
+    held = {".".join(map(str, path)): array for _, array, path, held in _arrays(inputs) if held}
+    found = held | dict(flatten(inputs, strict=False)[1])
+    return {path: found[path] for path in paths if path in found}
 
 
 def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
