@@ -8,10 +8,10 @@ run: .venv/frameworks
 	$(BIN)/watchd trigger
 
 # Tests start watchd hundreds of times, and PYTHONDONTWRITEBYTECODE would have it compiled anew at each.
-# Three processes keep two cores busy, since tests also wait: for sleeping studies, schedules and servers.
+# Four processes keep two cores busy, since tests also wait: for sleeping studies, schedules and servers.
 test: lint .venv/transformers
 	$(BIN)/python -m compileall -q watchd
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 test-quick: .venv/tools
 	$(BIN)/pytest -n 2 -m quick --ignore tests/kernels --ignore tests/studies
