@@ -16,6 +16,7 @@ from statistics import fmean
 
 from benchmarks.detection.workloads import STUDY, commit, source
 from benchmarks.projects import write
+from benchmarks.usage import parser_for
 from watchd.files import remove
 
 COMMITS, PLANTED = 64, 0.05
@@ -104,4 +105,7 @@ def main(folder: Path, count: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if sys.argv[2:] else TRIES))
+    parser = parser_for(__doc__, "folder")
+    parser.add_argument("tries", type=int, nargs="?", default=TRIES)
+    asked = parser.parse_args()
+    sys.exit(not main(asked.folder, asked.tries))

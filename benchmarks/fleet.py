@@ -18,6 +18,7 @@ import psutil
 
 from benchmarks.generated_history import MACHINE, generated_result
 from benchmarks.projects import write
+from benchmarks.usage import parser_for
 from tests.support import Workspace, constant_study, wait_for
 from tests.support.sshd import Sshd
 from watchd.config.project import open_project
@@ -96,6 +97,9 @@ def connections(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    folder, sizes = Path(sys.argv[1]).resolve(), [*map(int, sys.argv[2:]), None, None]
-    connections(folder / "ssh")
-    nights(folder / "fleet", sizes[0] or 100, sizes[1] or 3)
+    parser = parser_for(__doc__, "folder")
+    parser.add_argument("machines", type=int, nargs="?", default=100)
+    parser.add_argument("nights", type=int, nargs="?", default=3)
+    asked = parser.parse_args()
+    connections(asked.folder / "ssh")
+    nights(asked.folder / "fleet", asked.machines, asked.nights)

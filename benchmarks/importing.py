@@ -13,6 +13,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from benchmarks.usage import parser_for
+
 SERIES, DAYS = 250, 400
 
 
@@ -71,4 +73,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    parser_for(__doc__).parse_args()
     main()

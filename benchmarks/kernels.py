@@ -5,11 +5,12 @@ python -m benchmarks.kernels run.json
 """
 
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
+
+from benchmarks.usage import parser_for
 
 Cell = dict[str, Any]
 
@@ -56,4 +57,6 @@ def main(paths: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = parser_for(__doc__)
+    parser.add_argument("reports", nargs="+")
+    main(parser.parse_args().reports)

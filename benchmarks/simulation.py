@@ -6,7 +6,6 @@ With a file from benchmarks.detection.pools, rounds are drawn from its real ones
 import json
 import math
 import random
-import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +14,7 @@ from statistics import fmean, pstdev
 
 import msgspec
 
+from benchmarks.usage import parser_for
 from watchd.judge.latency.series import RARE, Observation, Series, observe
 from watchd.judge.latency.standards import Standard
 from watchd.judge.latency.stopping import next_step
@@ -89,10 +89,12 @@ def _pool(rounds: list[Round]) -> Noise:
 
 
 if __name__ == "__main__":
-    seeded = random.Random(1)
+    parser = parser_for(__doc__)
+    parser.add_argument("pools", type=Path, nargs="?")
+    pools, seeded = parser.parse_args().pools, random.Random(1)
     print("| noise | true change | slower | faster | same | inconclusive | rounds | interval holds it |")
-    if sys.argv[1:]:
-        for label, pool in json.loads(Path(sys.argv[1]).read_text()).items():
+    if pools:
+        for label, pool in json.loads(pools.read_text()).items():
             recorded = msgspec.convert(pool["rounds"], list[Round])
             in_five_seconds = round(5 * len(recorded) / pool["seconds"])
             report(label, _pool(recorded), in_five_seconds if "interpreter" in label else 40, seeded)

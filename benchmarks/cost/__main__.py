@@ -4,12 +4,12 @@ Parts for a CPU: no-edit, many-cells, ten-edits.
 For a Hopper GPU: eight-cells, one-percent, swiglu, block_attention, drafter.
 """
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from benchmarks.cost import cpu, gpu
+from benchmarks.usage import parser_for
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "no-edit": cpu.no_edit,
@@ -21,5 +21,8 @@ PARTS: dict[str, Callable[[Path], None]] = {
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[2:]:
-        PARTS[part](Path(sys.argv[1]).resolve())
+    parser = parser_for(__doc__, "folder")
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    asked = parser.parse_args()
+    for part in asked.parts:
+        PARTS[part](asked.folder)

@@ -16,6 +16,7 @@ from statistics import fmean, median
 from benchmarks.detection.tools import ASK_PEER, Verdict, ask_watchd, install_peers
 from benchmarks.detection.workloads import source
 from benchmarks.projects import RELEASE, last_release, trigger, watchd
+from benchmarks.usage import parser_for
 
 HARMLESS = {"pytorch": 120, "jax": 30, "mlx": 50, "interpreter": 80, "blas": 20}
 TRIES = 20
@@ -111,7 +112,9 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    scratch = Path(sys.argv[1]).resolve()
-    scratch.mkdir(parents=True, exist_ok=True)
-    for part in sys.argv[2:] or PARTS:
-        PARTS[part](Book(scratch))
+    parser = parser_for(__doc__, "folder")
+    parser.add_argument("parts", nargs="*", default=PARTS)
+    asked = parser.parse_args()
+    asked.folder.mkdir(parents=True, exist_ok=True)
+    for part in asked.parts:
+        PARTS[part](Book(asked.folder))

@@ -6,7 +6,6 @@ running anything again.
 
 import json
 import random
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,24 +13,26 @@ import msgspec
 
 from benchmarks.detection.workloads import STUDY, WORKLOADS, neighbour, source
 from benchmarks.projects import write
+from benchmarks.usage import parser_for
 from watchd.config.project import open_project
 from watchd.host.control import Control
 from watchd.records.requests import Options
 from watchd.run.comparing import calibrate
 
 if __name__ == "__main__":
-    pools = {}
-    for name in sys.argv[3:] or WORKLOADS:
+    parser = parser_for(__doc__, "file")
+    parser.add_argument("seconds", type=float)
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS)
+    asked, pools = parser.parse_args(), {}
+    for name in asked.workloads:
         for busy in (False, True):
             with tempfile.TemporaryDirectory() as folder, neighbour(busy):
                 write(Path(folder), {"studies/one.py": STUDY, "work.py": source(name, 0, random.Random())})
                 control = Control(lambda _: None, lambda _: None)
-                (report,) = calibrate(
-                    open_project(Path(folder)), None, control, Options(budget=float(sys.argv[2]))
-                ).studies
+                (report,) = calibrate(open_project(Path(folder)), None, control, Options(budget=asked.seconds)).studies
             (rounds,) = report.rounds.values()
             pools[f"{name}, {'busy' if busy else 'idle'}"] = {
                 "seconds": report.seconds,
                 "rounds": msgspec.to_builtins(rounds),
             }
-    Path(sys.argv[1]).write_text(json.dumps(pools))
+    asked.file.write_text(json.dumps(pools))
