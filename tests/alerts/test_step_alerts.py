@@ -13,6 +13,7 @@ from tests.support.scripted import CELL, JSON_HOOK, MACHINE, History, events, ne
 from watchd.alerts import triage
 from watchd.goldens import moves
 from watchd.host.control import now
+from watchd.judge.steps.cell_steps import Track, trace_steps
 from watchd.judge.steps.step_alerts import RECENT
 from watchd.records.builds import Cell, Selection
 from watchd.run.recording import Ending, record_ending
@@ -229,3 +230,13 @@ def test_a_slower_verdict_gives_its_cause(project):
     history.run(new())
     finding = only(history.run(replace(slow, latency=replace(slow.latency, cause="dependencies")))["hook"])
     assert finding["cause"] == "dependencies" and finding["text"].count("cause: dependencies") == 1
+
+
+def test_a_step_after_nights_of_the_golden_s_own_build_has_its_place():
+    draw = np.random.default_rng(0)
+    places = []
+    for _ in range(50):
+        ratio = np.r_[np.ones(8), draw.normal(1.5, 0.015, 7)]
+        track = Track(np.arange(15), ratio, ratio, np.ones(15), np.zeros(15, int), ratio > 1)
+        places.append([one.shift.index for one in trace_steps(track, 0.01) if one.basis == "paired"])
+    assert places == [[8]] * 50

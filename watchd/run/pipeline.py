@@ -217,8 +217,9 @@ def _end(
             ended = [report.run for report, _ in ending]
             told = record_ending(store, ended, Ending(watched, present if watched else None, idle, undone, beat))
             for notice in told:  # no result shows these
-                if notice.symptom.kind == "unwatched" and notice.event != "recovered":
-                    context.say(f"{notice.symptom.text}. If that is meant: watchd alerts ack {notice.finding}")
+                if (symptom := notice.symptom).kind in ("unwatched", "step") and notice.event != "recovered":
+                    where = f"a step in {symptom.cell.label}: " * (symptom.kind == "step" and symptom.cell != WHOLE_RUN)
+                    context.say(f"{where}{symptom.text}. If that is meant: watchd alerts ack {notice.finding}")
         goldens = current_goldens(store)
         if store.held_by:
             context.say(

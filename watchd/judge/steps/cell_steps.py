@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from watchd.judge.causes import changes_between, package_changes
-from watchd.judge.steps.detection import WOBBLE, Shift, find_shifts
+from watchd.judge.steps.detection import SHORTEST, WOBBLE, Shift, find_shifts
 from watchd.judge.steps.partition import Floats
 from watchd.records.history import Basis, Step
 from watchd.records.results import Run
@@ -73,7 +73,7 @@ def _golden_levels(track: Track) -> tuple[Floats, list[int]]:
 
 def _in_stretch(track: Track, levels: Floats, start: int, end: int, threshold: float) -> list[Traced]:
     def shifts(values: Floats, since: int, until: int, basis: Basis) -> list[Traced]:
-        found = find_shifts(values[since:until], threshold)
+        found = find_shifts(part := values[since:until], threshold, _pairing_noise(part) if basis == "paired" else 0.0)
         return [Traced(replace(one, index=one.index + since), basis, since, until) for one in found]
 
     paired = [one for era in _eras(track, start, end) for one in shifts(track.ratio, *era, "paired")]
@@ -83,6 +83,12 @@ def _in_stretch(track: Track, levels: Floats, start: int, end: int, threshold: f
     traced = paired + [one for one in golden if any(_alike(one, other) for other in plain)]
     rest = [one for one in plain if not any(_alike(one, other) for other in traced)]
     return [*(_in_seconds(one, track) for one in traced), *rest]
+
+
+def _pairing_noise(ratios: Floats) -> float:
+    """The golden's own build is not paired, and its ratio of exactly 1 would make the others' noise look like steps."""
+    paired = np.log(ratios[ratios != 1])
+    return float(np.median(np.abs(np.diff(paired)))) if SHORTEST <= len(paired) < len(ratios) - 1 else 0.0
 
 
 def _alike(one: Traced, other: Traced) -> bool:

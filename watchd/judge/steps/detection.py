@@ -53,13 +53,16 @@ class Shift:
         return self.evidence > SURE + math.log(family)
 
 
-def find_shifts(values: Sequence[float] | Floats, threshold: float) -> list[Shift]:
-    """The steps of at least `threshold`, a fraction, among finite values. Levels are the medians between steps."""
+def find_shifts(values: Sequence[float] | Floats, threshold: float, noise: float = 0.0) -> list[Shift]:
+    """The steps of at least `threshold`, a fraction, among finite values. Levels are the medians between steps.
+
+    `noise` is the least usual jump between neighbours, for a series in which some points show less than there is.
+    """
     given = np.asarray(values, dtype=np.float64)
     if len(given) < 2 * SHORTEST or not given.any():
         return []
     # Noise far under the threshold, such as none at all, says nothing about what is a step.
-    cuts = _cuts(_logs(given), max(threshold, 1e-9) / 10)
+    cuts = _cuts(_logs(given), max(threshold / 10, noise, 1e-10))
     levels = [_median(given[start:end]) for start, end in pairwise([0, *cuts, len(given)])]
     return [
         Shift(index, before, after, evidence)
