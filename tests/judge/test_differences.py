@@ -20,7 +20,7 @@ QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=10
 SMALL_FLOATS = ["float16", *(name for name in ml_dtypes.__all__ if "float" in name)]
 
 
-def between(expected, actual, tolerance=None, stored=True):
+def between(expected, actual, tolerance=None, stored=True, how=differences.difference):
     blobs = {}
 
     def keep(value):
@@ -32,7 +32,7 @@ def between(expected, actual, tolerance=None, stored=True):
     def read(digest, offset, length):
         return blobs[digest][offset : offset + length] if stored else None
 
-    return differences.difference(keep(expected), keep(actual), read, tolerance)
+    return how(keep(expected), keep(actual), read, tolerance)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64", "longdouble"])
@@ -84,6 +84,7 @@ def test_figures_match_plain_loops_however_the_array_is_cut_up(data, shape, piec
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(differences, "PIECE", piece)
         found = between(expected, actual, (term, term / 2))
+        within = between(expected, actual, (term, term / 2), how=differences.surely_within)
     pairs = {index: (float(expected[index]), float(actual[index])) for index in np.ndindex(shape)}
     finite = [(e, a) for e, a in pairs.values() if math.isfinite(e) and math.isfinite(a)]
     outside = [
@@ -91,6 +92,7 @@ def test_figures_match_plain_loops_however_the_array_is_cut_up(data, shape, piec
         for index, (e, a) in pairs.items()
         if (abs(a - e) > term + term / 2 * abs(e) if (e, a) in finite else str(e) != str(a))
     ]
+    assert within == (not outside and len(finite) == len(pairs))
     assert found.differing == sum(expected[index].tobytes() != actual[index].tobytes() for index in pairs)
     assert (found.outside, [position.index for position in found.first]) == (len(outside), outside[:5])
     assert found.max_abs == max((abs(a - e) for e, a in finite), default=None)

@@ -38,6 +38,21 @@ def difference(expected: Array, actual: Array, read: Read, tolerance: Tolerance 
     return tally.finish(name, None if tolerance else retyped)
 
 
+def surely_within(expected: Array, actual: Array, read: Read, tolerance: Tolerance) -> bool:
+    """Whether all are finite floats that pass. That is the usual case, and far quicker to tell than a `difference`."""
+    floats = all("float" in array.dtype and _dtype(array.dtype) is not None for array in (expected, actual))
+    if not floats or expected.shape != actual.shape or not all(read(one.digest, 0, 1) for one in (expected, actual)):
+        return False
+    with np.errstate(all="ignore"):
+        for (_, theirs), (_, ours) in zip(pieces(expected, read), pieces(actual, read), strict=True):
+            allowed, error = theirs.astype(np.float64), ours.astype(np.float64)
+            np.abs(np.subtract(error, allowed, out=error), out=error)
+            np.multiply(np.abs(allowed, out=allowed), tolerance[1], out=allowed)
+            if not (error <= np.add(allowed, tolerance[0], out=allowed)).all() or not np.isfinite(error.max()):
+                return False
+    return True
+
+
 def count_nonfinite(array: Array, read: Read) -> int:
     if _dtype(array.dtype) is None:
         return 0

@@ -8,7 +8,15 @@ from itertools import accumulate
 import numpy as np
 
 from watchd.judge.causes import listed
-from watchd.judge.outputs.differences import TEXT, Read, Tolerance, count_nonfinite, difference, holds_only
+from watchd.judge.outputs.differences import (
+    TEXT,
+    Read,
+    Tolerance,
+    count_nonfinite,
+    difference,
+    holds_only,
+    surely_within,
+)
 from watchd.judge.outputs.inputs import naming_inputs
 from watchd.judge.outputs.streams import in_common, own_name, stage_of
 from watchd.records.builds import Array, Capture, Output
@@ -20,11 +28,18 @@ BLIND_THEN = "the watchd that recorded it was blind to leaked settings and to a 
 
 
 def compare(
-    expected: Output | None, actual: Output | None, read: Read, rules: Rules | None = None, *, zeros: bool = False
+    expected: Output | None,
+    actual: Output | None,
+    read: Read,
+    rules: Rules | None = None,
+    *,
+    zeros: bool = False,
+    passing: bool = True,
 ) -> list[Difference]:
     """Array by array, in `actual`'s order. With `rules` each is held to its tolerance, if any; else to its bits.
 
-    Equal bits pass unread, unless `zeros` asks whether zeros would pass their tolerance too.
+    Equal bits pass unread, unless `zeros` asks whether zeros would pass their tolerance too. Without `passing`,
+    arrays within their tolerance may be left out.
     """
     if expected is None or actual is None:
         gone = "an output became None" if actual is None else "None became an output"
@@ -33,6 +48,8 @@ def compare(
     found = [] if len(expected.arrays) == len(actual.arrays) == len(pairs) else [_restructured(expected, actual)]
     for theirs, ours in pairs:
         tolerance = tolerance_for(ours.name, rules) if rules else None
+        if not passing and theirs != ours and tolerance and surely_within(theirs, ours, read, tolerance):
+            continue
         if theirs != ours or (
             zeros and tolerance and (tolerance[0] > 0 or tolerance[1] >= 1) and read(ours.digest, 0, 0) is not None
         ):
@@ -99,8 +116,8 @@ def _only_in(ours: Output, theirs: Output) -> tuple[str, ...]:
     return tuple(dict.fromkeys(next((key for key in _lineage(name) if key not in keys), name) for name in lone))
 
 
-def _failures(found: Sequence[Difference]) -> list[Difference]:
-    return [one for one in found if one.mismatch or one.outside]
+def _failures(expected: Output | None, actual: Output | None, read: Read, rules: Rules) -> list[Difference]:
+    return [one for one in compare(expected, actual, read, rules, passing=False) if one.mismatch or one.outside]
 
 
 def _verdict(verdict: OutputVerdict, reason: str | None, found: Sequence[Difference] = ()) -> Outputs:
@@ -164,7 +181,7 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
             nonfinite = nonfinite_in(sample.output, read)
             return Outputs("wrong", reason=sample.complaint + when, nonfinite=nonfinite, failure=sample.complaint)
         pair = in_common(expected, sample.output), in_common(sample.output, expected)
-        if expected and (failures := _failures(compare(*pair, read, rules))):
+        if expected and (failures := _failures(*pair, read, rules)):
             tolerant = rules.atol is not None or rules.rtol is not None
             failure = "outside its tolerance of the reference" if tolerant else "not bit-equal to the reference"
             return replace(_verdict("wrong", failure + when, failures), failure=failure)
@@ -178,7 +195,7 @@ def unsound(check: Check, later: Sequence[Sample], reference: Check | None, read
         if rules.deterministic:
             found = _bitwise(first, sample.output, read)
             return _verdict("unstable", "it gave other bits in another call or process", found)
-        if failures := _failures(compare(first, sample.output, read, rules)):
+        if failures := _failures(first, sample.output, read, rules):
             return _verdict("unstable", "its calls differ by more than its tolerance", failures)
     return None
 
@@ -200,7 +217,7 @@ def against_golden(check: Check, stored: Capture | None, today: Capture | None, 
         was, now = expected.output, actual.output
         akin = was and now and was.structure == now.structure and all(a.dtype == b.dtype for a, b in _pairs(was, now))
         if akin and not check.rules.deterministic:
-            return _failures(compare(was, now, read, check.rules))
+            return _failures(was, now, read, check.rules)
         return _bitwise(was, now, read)
 
     exact = stored.output == ours.output
