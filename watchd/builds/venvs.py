@@ -131,7 +131,7 @@ def ensure_python(context: RunContext, build: Build, files: Sequence[SourceFile]
     if python.exists() and (folder in context.checked or is_whole(folder)):
         context.checked.add(folder)
         return python
-    context.show(f"making the environment of {source.label}")
+    context.show(f"making an environment for {source.label}")
     failed = f"the environment of {source.label} could not be made"
     remove(folder)
     try:
