@@ -57,8 +57,8 @@ def outcome(tmp_path_factory):
         ("rounds", "its prepare changed set-up's inputs; copy them first"),
         ("clash", "has a default for 'n'"),
         ("prepare_clash", "has a default for 'n'"),
-        ("compared", "the reference returned None; return what it wrote"),
-        ("checked", "the reference returned None; return what it wrote"),
+        ("compared", "the reference returned None and changed no input"),
+        ("checked", "the reference returned None and changed no input"),
     ],
 )
 def test_a_cell_that_cannot_be_judged_fails(outcome, variant, reason):

@@ -1,4 +1,4 @@
-"""The goldens that a run earns by itself: first ones, and those that the ratchet moves."""
+"""The goldens that a run earns by itself: first ones, those that the ratchet moves, and completed ones."""
 
 import secrets
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Literal
 from watchd.host.control import now
 from watchd.judge.findings.following import outlook_from
 from watchd.judge.findings.symptoms import earns_promotion, may_have_stopped_working
+from watchd.judge.outputs.blind_spots import completed
 from watchd.records.builds import Golden
 from watchd.records.results import Result, Run, StudyReport
 from watchd.store import alerts
@@ -23,12 +24,18 @@ def earned_goldens(store: Store, run: Run, report: StudyReport, goldens: dict[st
         current, gain = goldens.get(result.cell.id), earns_promotion(result) and not may_have_stopped_working(result)
         if current is None and result.golden is None:
             earned.append(golden_from(run, result, "watchd", "first run", "new", run.id))
-        elif project.settings.measure.ratchet and current and current.id == result.golden and gain:
+        if not (current and current.id == result.golden and result.outputs):
+            continue
+        passed = result.outputs.verdict in ("exact", "close")
+        stored = completed(current.capture, result.capture) if passed else current.capture
+        if project.settings.measure.ratchet and gain:
             # Its stored output stays, or a nondeterministic cell could drift by its tolerance at each speed-up.
-            exact = result.capture.output == current.capture.output or result.deterministic
-            capture = result.capture if exact else replace(result.capture, output=current.capture.output)
+            exact = result.capture.output == stored.output or result.deterministic
+            capture = result.capture if exact else replace(result.capture, output=stored.output)
             reason = "faster, with the same bits" if exact and capture.output else "faster"
             earned.append(golden_from(run, replace(result, capture=capture), "watchd", reason, "ratchet", run.id))
+        elif stored != current.capture:
+            earned.append(replace(current, capture=stored))
     return earned
 
 

@@ -15,6 +15,7 @@ from watchd.judge.outputs.accuracy import accuracy
 from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.differences import Read
 from watchd.judge.outputs.inputs import folded, naming_inputs
+from watchd.judge.outputs.written import in_place, named_like
 from watchd.records.builds import Build, Capture, Cell, Golden, Machine, Source
 from watchd.records.evidence import Check, Round, Sample, Trouble
 from watchd.records.explanations import Accuracy
@@ -73,9 +74,10 @@ def judge_cell(seen: Evidence, standard: Standard | None, build: Build, machine:
         return replace(result, status="failed", reason=f"studies/{seen.cell.study}.py: {typo}")
     assert standard is not None
     reference = seen.reference if isinstance(seen.reference, Check) else None
+    reference = reference and replace(reference, capture=named_like(check.capture, reference.capture))
     needs_reference = check.capture.output and check.rules.against_reference == "tolerance"
     if needs_reference and reference and reference.capture.output is None:
-        reason = f"studies/{seen.cell.study}.py: the reference returned None; return what it wrote"
+        reason = f"studies/{seen.cell.study}.py: the reference returned None and changed no input"
         return replace(result, status="failed", reason=reason)
     unsound = outputs.unsound(check, seen.later, reference, read)
     versus, notes = outputs.against_reference(check, reference, read) if reference else (None, [])
@@ -92,6 +94,9 @@ def judge_cell(seen: Evidence, standard: Standard | None, build: Build, machine:
         )
     if check.capture.output is None and check.capture.timing.get("mutates"):
         notes.append("it returns None and changes no input, so nothing of its work is checked")
+    unmatched = unsound and unsound.verdict == "wrong" and any(one.structural for one in unsound.differences)
+    if unmatched and reference and (in_place(check.capture) or in_place(reference.capture)):
+        notes.append("what is written in place stands for the output; to choose the buffers that count, return them")
     unverified = isinstance(seen.reference, Trouble) and check.rules.against_reference != "no"
     if unverified:
         notes.append("not compared with the reference, which did not run")
@@ -157,7 +162,8 @@ def _accuracy(seen: Evidence, check: Check, reference: Check, read: Read) -> Acc
     def against(truth: Capture) -> Accuracy | None:
         return next(filter(None, (accuracy(one.output, ours.output, truth.output, read) for one in goldens)), None)
 
-    found, former = against(reference.capture), seen.golden_reference
+    found = against(reference.capture)
+    former = seen.golden_reference and named_like(ours, seen.golden_reference)
     if found and former and former.inputs == ours.inputs and former.output != reference.capture.output:
         return found if (other := against(former)) and other.verdict == found.verdict else None
     return found

@@ -69,7 +69,7 @@ def record_study(project: Project, run: Run, report: StudyReport, *, watched: bo
             goldens = {golden.cell.id: golden for golden in current_goldens(store, run.machine.name)}
             report = with_history(store, run, report, goldens)
             earned = earned_goldens(store, run, report, goldens)
-            add_goldens(store, entry, [golden for golden in earned if watched or golden.action == "new"])
+            add_goldens(store, entry, [golden for golden in earned if watched or golden.cell.id not in goldens])
             report, left = review_study(store, run.machine.name, report, goldens.values())
             symptoms, outlook = _findings_in(run, report, goldens)
             changes = _Transaction(store, entry)

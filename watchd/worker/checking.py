@@ -20,14 +20,14 @@ from watchd.worker.timing import memory, warmup
 from watchd.worker.timing.interpreter import interpreted_launches
 from watchd.worker.trials import finite
 from watchd.worker.values.build_paths import Spelling
-from watchd.worker.values.inputs import State, changed, state_of
+from watchd.worker.values.inputs import State, changed, dotted, state_of
 from watchd.worker.values.outputs import MARKED, arrays_in, flatten, own_order
 
 # Smaller host inputs sit in the first caches, wherever they were placed.
 PLACEABLE_BYTES = 1 << 16
 # A quicker command is run twice, since its first run may have found cold caches and would mislead the plan.
 QUICK_COMMAND = 0.5
-# Counts up whenever the check comes to see what it could not see before.
+# Counts up with each release whose check sees what the last one's could not.
 READER = 1
 
 
@@ -52,7 +52,7 @@ def check_cell(
     setup = placement.seconds + perf_counter() - start
     spoilt = []
     if variant.prepare:  # it may add to a shared value, as to a cache of what it has made
-        known = {*untouched.leaves, *(".".join(map(str, path)) for path in untouched.held)}
+        known = {*untouched.leaves, *map(dotted, untouched.held)}
         spoilt, untouched = [path for path in changed(shared, untouched) if path in known], state_of(shared)
     if variant.prepare and changed(placement.inputs, placed):  # the case's variants share them in a round
         raise Refusal("its prepare changed set-up's inputs; copy them first")

@@ -28,9 +28,10 @@ from watchd.worker.timing.clocks import wall_clock
 from watchd.worker.timing.in_place import Holder, Survey, finishing
 from watchd.worker.timing.waiting import complete, compute, has_stages, is_eager
 from watchd.worker.timing.work import Clock, Trial, Work
-from watchd.worker.values.inputs import changed, copier, state_of, values_at
+from watchd.worker.values.inputs import copier
 from watchd.worker.values.outputs import arrays_in, capture
 from watchd.worker.values.streams import Stream, joined
+from watchd.worker.values.written import Marks, marks_of, values_at, writes_in
 
 if TYPE_CHECKING:
     from watchd.worker.commands.scripts import Script
@@ -107,7 +108,7 @@ class Bound:
         self.holders: list[Holder] = []  # of the lazy work that it does in place
         self.streams = False
         self.stream: Stream | None = None  # of the last checked call
-        self.writes: list[str] | None = None  # the inputs that stand for its output, known after the first call
+        self.writes: Marks | None = None  # the paths that stand for its output, by name; known after the first call
         self.copy: tuple[Any, ...] = ()  # of the inputs, for the last call, where those may be wanted
         placement.shared_with(variant)
         placement.restore()
@@ -141,18 +142,21 @@ class Bound:
         call = self.call
         if self.make_copy and isinstance(call, partial):
             call = partial(call.func, *_settled(self.make_copy()), **call.keywords)
-            self.copy = call.args if self.writes != [] else ()
+            self.copy = call.args if self.writes != {} else ()
         return self._finishing(call)
 
     def _or_written(self, output: Any) -> Any:
         """A kernel that works in place and returns nothing is judged by the inputs that it changes."""
         copied, self.copy = self.copy, ()
         if self.writes is None:
-            self.writes = changed(copied, state_of(self.arguments)) if copied and output is None else []
-        if output is not None or not self.writes:
+            # A copy's own marks count as before, since copying a model drops its gradients.
+            before = marks_of(self.make_copy()) if self.make_copy and output is None else None
+            given = self.arguments, self.placement.inputs
+            self.writes = {} if before is None else writes_in(copied, before, *given)
+        if not self.writes:
             return output
-        written = {f"argument {path}": value for path, value in values_at(copied, self.writes).items()}
-        return written if len(written) > 1 else next(iter(written.values()), None)
+        written = values_at(copied, list(self.writes.values()))
+        return written if len(written) > 1 else written[0]
 
     def _finishing(self, call: Callable[[], Any]) -> Callable[[], Any]:
         return partial(finishing, call, self.holders) if self.holders else call
@@ -217,6 +221,8 @@ class Bound:
 
     def capture(self, output: Any, blobs: Path | None = None) -> Output | None:
         """Of what `first_call`, `again` or `checkable` last gave."""
+        if self.writes:  # a write into another argument is another output
+            output = dict(zip(self.writes, output if len(self.writes) > 1 else [output], strict=True))
         return joined(capture(output, blobs), self.stream.output(blobs) if self.stream else None)
 
     def clock(self) -> Clock:
@@ -277,7 +283,7 @@ class Bound:
             if reference and second and second[0].kind < second[0].KEYWORD_ONLY and second[0].name not in offered:
                 arguments = [self._kept(output), self.output_of(reference, cleanup)]
                 if output is not None and arguments[1] is None:
-                    raise Refusal("the reference returned None; return what it wrote")
+                    raise Refusal("the reference returned None and changed no input")
             try:
                 passed = bind(check, arguments, offered)()
             except AssertionError as error:
@@ -289,6 +295,8 @@ class Bound:
     def offered(self, output: Any, seconds: float | None, asked: set[str]) -> dict[str, Any]:
         """What metrics and artefacts may ask for by name. The reference is run only if one does."""
         reference = self._reference()
+        if self.writes and output is None and asked & {"output", "reference"}:  # as a timed call returned it
+            output = self.again()
         if reference is not self.variant and "reference" in asked:
             output = self._kept(output)
 

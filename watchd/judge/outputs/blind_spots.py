@@ -12,10 +12,19 @@ _NOTHING = hashlib.sha256().hexdigest()
 
 def filled_in(stored: Capture, rerun: Check) -> Capture:
     """All that was read then still counts as it was stored."""
-    today = rerun.capture
+    return _filled(stored, rerun.capture, rerun.opened)
+
+
+def completed(stored: Capture, passed: Capture) -> Capture:
+    """The same from a candidate that has `passed` against it, to be kept: a later upgrade would change both builds."""
+    whole = _filled(stored, passed, passed.inputs != stored.inputs)
+    return stored if whole == stored else replace(whole, reader=passed.reader)
+
+
+def _filled(stored: Capture, today: Capture, opened: bool) -> Capture:
     if stored.reader >= today.reader:
         return stored
-    if rerun.opened:
+    if opened:
         stored = replace(stored, inputs=today.inputs, given=today.given)
     if stored.output is None and stored.timing.get("mutates"):  # what it wrote in place was not read
         return replace(stored, output=today.output)

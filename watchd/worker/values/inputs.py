@@ -3,12 +3,12 @@
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 from watchd.worker import adapters
-from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, Walk, arrays_in, attributes, fingerprint, flatten
+from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, Walk, arrays_in, attributes, fingerprint
 
 MAX_DEPTH = 8
 
@@ -33,15 +33,12 @@ def changed(inputs: Any, before: State) -> list[str]:
     """The paths of what has changed; one empty path where only the nesting has."""
     now = state_of(inputs)
     paths = [path for path in before.leaves | now.leaves if before.leaves.get(path) != now.leaves.get(path)]
-    paths += [".".join(map(str, path)) for path, mark in now.held.items() if before.held.get(path, mark) != mark]
+    paths += [dotted(path) for path, mark in now.held.items() if before.held.get(path, mark) != mark]
     return paths or [""] * (now.digest != before.digest)
 
 
-def values_at(inputs: Any, paths: Sequence[str]) -> dict[str, Any]:
-    """By the paths that `changed` gives. One that leads to nothing, as after a deletion, is left out."""
-    held = {".".join(map(str, path)): array for _, array, path, held in _arrays(inputs) if held}
-    found = held | dict(flatten(inputs, strict=False)[1])
-    return {path: found[path] for path in paths if path in found}
+def dotted(path: Iterable[Any]) -> str:
+    return ".".join(map(str, path))
 
 
 def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
@@ -70,13 +67,17 @@ def every_array(inputs: Any) -> list[tuple[adapters.Adapter, Any]]:
 
 
 def _arrays(inputs: Any) -> Iterator[tuple[adapters.Adapter, Any, tuple[Any, ...], bool]]:
-    """Each array within reach, nearest first: its adapter, itself, its path, and whether a plain object holds it."""
+    return ((owner, value, path, held) for value, path, held in within(inputs) if (owner := adapters.owner(value)))
+
+
+def within(inputs: Any) -> Iterator[tuple[Any, tuple[Any, ...], bool]]:
+    """Each array, container and object in reach, nearest first, with its path and whether a plain object holds it."""
     queue: deque[tuple[tuple[Any, ...], Any, bool]] = deque([((), inputs, False)])
     seen = {id(inputs)}
     while queue:
         path, value, held = queue.popleft()
-        if adapter := adapters.owner(value):
-            yield adapter, value, path, held
+        yield value, path, held
+        if adapters.owner(value):
             continue
         # A model's weights are in the digest already.
         if len(path) >= MAX_DEPTH or (not held and callable(getattr(type(value), "state_dict", None))):

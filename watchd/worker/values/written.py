@@ -1,0 +1,66 @@
+"""What a variant that works in place leaves in its arguments. It stands for the output of one that returns None."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from numbers import Number
+from typing import Any
+
+from watchd.worker import adapters
+from watchd.worker.values.inputs import dotted, within
+from watchd.worker.values.outputs import fingerprint, flatten, numbers_of
+
+ARGUMENT, PREPARED = "argument", "prepared"  # as in judge/outputs/written.py, which a worker may not import
+
+Marks = dict[str, str]
+
+
+def marks_of(arguments: tuple[Any, ...]) -> Marks:
+    return {path: fingerprint(value) for path, value in _contents(arguments).items()}
+
+
+def writes_in(arguments: tuple[Any, ...], before: Marks, originals: Sequence[Any], given: Sequence[Any]) -> Marks:
+    """The paths that have changed, by name, in the arguments' order.
+
+    The arguments are copies of `originals`. One that set-up has `given` is named by its place there, wherever a
+    prepare has put it, and so only once.
+    """
+    now, names = marks_of(arguments), {}
+    paths = [path for path in now | before if now.get(path) != before.get(path)]
+    for path in sorted(paths, key=lambda path: int(path.partition(".")[0])):
+        place, dot, rest = path.partition(".")
+        same = (f"{ARGUMENT} {at}" for at, one in enumerate(given) if one is originals[int(place)])
+        names[next(same, f"{PREPARED} {place}") + dot + rest] = path
+    return names
+
+
+def values_at(arguments: tuple[Any, ...], paths: Sequence[str]) -> tuple[Any, ...]:
+    """None for what was deleted."""
+    return tuple(map(_contents(arguments).get, paths))
+
+
+def _contents(arguments: tuple[Any, ...]) -> dict[str, Any]:
+    found = {
+        dotted((place, path)) if path else str(place): leaf
+        for place, argument in enumerate(arguments)
+        for path, leaf in flatten(argument, strict=False, sort=False)[1]
+    }
+    for value, path, held in within(arguments):
+        found |= {dotted((*path, *rest)): part for rest, part in _beside(value, path, held)}
+    return found
+
+
+def _beside(value: Any, path: tuple[Any, ...], held: bool) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """What a digest of inputs leaves out: gradients, and plain objects' arrays, public numbers and lists of numbers."""
+    if adapters.owner(value):
+        yield from [((), value)] * held
+        if getattr(value, "is_leaf", False) and value.grad is not None:
+            yield ("grad",), value.grad
+    elif hasattr(type(value), "named_parameters"):
+        yield from (((name, "grad"), one.grad) for name, one in value.named_parameters() if one.grad is not None)
+    elif any(str(key).startswith("_") for key in path):
+        return
+    elif isinstance(value, (list, tuple, deque, dict, set)):
+        members = value.values() if isinstance(value, dict) else value
+        yield from [((), value)] * (held and bool(value) and all(isinstance(one, Number) for one in members))
+    elif not hasattr(type(value), "state_dict"):
+        yield from (((name,), number) for name, number in numbers_of(value).items())
