@@ -87,7 +87,7 @@ def test_a_cache_that_tells_its_bound_is_no_leak_while_it_fills(tmp_path, most, 
 
     with ExitStack() as cleanup:
         asked = 60.0, 0.0, [8, 16, 24, 32, 40]
-        _, check = check_cell(placed(study), study.variants["work"], cleanup, tmp_path, [], False, False, asked)
+        _, check = check_cell(placed(study), study.variants["work"], cleanup, tmp_path, [], False, asked)
     assert [reading.calls for reading in check.stretch] == [0, *asked[2]]
     assert (len(judge_leaks(check.stretch, None, STANDARD)), check.stretch[-1].emptied) == (found, most == 5000)
 

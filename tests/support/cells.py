@@ -17,7 +17,7 @@ def placed(study, **case):
 
 def checked(placement, variant, blobs):
     with ExitStack() as cleanup:
-        _, check = check_cell(placement, placement.study.variants[variant], cleanup, blobs, [], False, False, None)
+        _, check = check_cell(placement, placement.study.variants[variant], cleanup, blobs, [], False, None)
     return msgspec.convert(check, Check, from_attributes=True)
 
 

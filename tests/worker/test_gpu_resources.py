@@ -139,3 +139,24 @@ def test_jax_gets_its_device_memory_and_a_cold_cache(project):
     for cold in (False, True, "rotate"):
         assert figures_of(run.cell("double", cold=cold))["peak_memory"] == pytest.approx(1 << 24, rel=0.1)
     assert figures_of(run.cell("double", cold=True))["flushed"] > 0
+
+
+def test_counting_launches_is_no_leak_of_the_next_cell(project):
+    project.write(
+        "studies/many.py",
+        """
+        import torch
+        from watchd import Study
+
+        study = Study({"steps": [100, 200]}, needs="cuda")
+        study.setup(lambda: torch.ones(8, device="cuda"))
+
+        @study.variant
+        def adds(x, steps):
+            for _ in range(steps):
+                x = x + 1
+            return x
+        """,
+    )
+    figures = [figures_of(result) for result in project.trigger("--budget", 0.1, expect=0).json["results"]]
+    assert [(one["launches"], one.get("host_leak")) for one in figures] == [(100, None), (200, None)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from watchd.builds.building import Built
 from watchd.judge.latency.stretches import FULL_READINGS
+from watchd.measure.launches import Uncounted, with_launches
 from watchd.measure.pool import WorkerPool
 from watchd.measure.precompile import precompile
 from watchd.measure.replies import keep_artefacts, without_secrets
@@ -40,7 +41,7 @@ def check_cells(
     left, project = deque(cells), pool.context.project
     spelling = (f"{project.state}/cache/builds/{former}", f"{project.state}/cache/environments") if former else None
     deep = not cold and not former
-    counted: dict[str, float | None] = {}  # launches, which a worker that compiles counts beside the others
+    uncounted: Uncounted = deque()
     further = FURTHER_IN_ALL
 
     def stretch_of(cell: Cell) -> tuple[float, float, list[int]] | None:
@@ -53,7 +54,7 @@ def check_cells(
 
     def take_cells(worker: Worker | None = None) -> None:
         nonlocal further
-        case, placed, unplaceable = None, False, None
+        case, placed, unplaceable, countable = None, False, None, []
         while left:
             cell = left.popleft()
             variant = cell.variant or ""
@@ -75,22 +76,19 @@ def check_cells(
                     worker.ask(WorkerCalls.place, case=cell.case or {}, layout=pool.draw.getrandbits(32))
                     placed = True
                 attach = artefacts and not cold and pool.descriptions[built.build.id].artefacts
-                count = deep and cell.id not in counted
                 check = worker.ask(
                     WorkerCalls.check,
                     variant=variant,
                     deep=deep,
-                    count=count,
                     attach=attach,
                     former=spelling,
                     stretch=stretch_of(cell),
                 )
                 further -= check.stretch[-1].seconds if len(check.stretch) >= FULL_READINGS else 0.0
-                if launches := counted.get(cell.id):
-                    check = replace(check, figures=check.figures | {"launches": launches})
                 check = without_secrets(worker, check, check.samples)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
                 tainted = check.taints
+                countable += [(cell, check)] * (deep and check.countable and not check.mutated)
             except WorkerError as error:
                 found[cell.id] = located(error.trouble, cell)
                 unplaceable, placed = None if placed else found[cell.id], False
@@ -99,21 +97,24 @@ def check_cells(
             if tainted:
                 pool.dismiss([worker])
                 worker = None
-        if worker and cold:
+        if countable:
+            uncounted.append((worker, countable))
+        elif worker and cold:
             pool.dismiss([worker])
         elif worker:
             pool.retire(worker)
 
     if not cold:
         for compiler, its in precompile(pool, built, cells).items():
-            left = deque(cell for cell, _ in its)
-            counted |= {cell.id: check.figures.get("launches") for cell, check in its if check}
+            left = deque(its)
             take_cells(compiler)
+        found |= with_launches(pool, built, uncounted)
         left = deque(cell for cell in cells if cell.id not in found or _lacked_memory(found[cell.id]))
     elif (count := pool.compilers(built, len(cells))) > 1:
         pool.side_by_side(take_cells, count)
         left.extend(cell for cell in cells if _lacked_memory(found[cell.id]))
     take_cells(worker)
+    found |= with_launches(pool, built, uncounted)
     return {cell.id: found[cell.id] for cell in cells}
 
 

@@ -9,16 +9,15 @@ from watchd.measure.pool import WorkerPool
 from watchd.measure.replies import forget_secret_outputs
 from watchd.measure.worker_process import Worker, WorkerError
 from watchd.records.builds import Cell
-from watchd.records.evidence import Check
 from watchd.records.worker_protocol import WorkerCalls
 
 
-def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Worker, list[tuple[Cell, Check | None]]]:
+def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Worker, list[Cell]]:
     """The workers that are still sound, each with the cells that it has called and can now check without tracing again.
 
     Failures are ignored: the check meets them again, and reports them.
     """
-    left, ready = deque(cells), dict[Worker, list[tuple[Cell, Check | None]]]()
+    left, ready = deque(cells), dict[Worker, list[Cell]]()
     # In this order: a crossed build has not been loaded yet, so it has no description, and one compiler.
     if pool.compilers(built, len(left)) < 2 or not pool.descriptions[built.build.id].compile_cache:
         return ready
@@ -28,7 +27,7 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
         placed = None
         # A worker that died may have left a lock, which can be cleared only once all the others have ended.
         while left and built.folder not in pool.locked:
-            cell, check = left.popleft(), None
+            cell = left.popleft()
             pool.context.show(f"{pool.study}: compiling, {len(cells) - len(left)} of {len(cells)}")
             try:
                 if worker is None:
@@ -40,7 +39,6 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
                     WorkerCalls.check,
                     variant=cell.variant or "",
                     deep=False,
-                    count=True,
                     attach=False,
                     former=None,
                     stretch=None,
@@ -54,7 +52,7 @@ def precompile(pool: WorkerPool, built: Built, cells: Sequence[Cell]) -> dict[Wo
                     left.clear()
                     return
             if sound:
-                ready.setdefault(worker, []).append((cell, check))
+                ready.setdefault(worker, []).append(cell)
             else:
                 ready.pop(worker, None)
                 pool.dismiss([worker])

@@ -125,6 +125,7 @@ class Check:
     figures: dict[str, float | None] = field(default_factory=dict)  # launches, and an untimed cell's metrics
     interpreted: bool = False
     device: bool = False
+    countable: bool = False  # PyTorch's profiler can count its launches
     artefacts: tuple[Artefact, ...] = ()
     notes: tuple[str, ...] = ()
     overwritten: tuple[str, ...] = ()  # the inputs that it mutated

@@ -145,11 +145,11 @@ class WorkerCalls(Protocol):
         *,
         variant: str,
         deep: bool,
-        count: bool,
         attach: bool,
         former: tuple[str, str] | None,
         stretch: tuple[float, float, list[int]] | None,
     ) -> Check: ...
+    def launches(self, *, variant: str) -> int | None: ...
     def attach(self) -> Attached: ...
     def begin(
         self,

@@ -38,7 +38,6 @@ def check_cell(
     blobs: Path,
     garbage: list[memory.Maker],
     deep: bool,
-    count: bool,
     asked: tuple[float, float, list[int]] | None = None,
 ) -> tuple[Bound, Check]:
     """`garbage` carries the shapes of outputs on to the case's next variant. `asked` describes the stretch."""
@@ -91,11 +90,6 @@ def check_cell(
         stretch.repeat(marks, seconds) if marks else stretch.explore(seconds, further)
         readings = stretch.readings
         samples += stretch.odd
-    if count and device and adapters.uses_cuda():
-        from watchd.worker.timing.cuda import count_launches
-
-        with bound.isolated():
-            launches = count_launches(bound.work)
     threads.outlast(variant.name)
     overwritten = [*map(_namer(variant.call), mutated or changed(bound.arguments, before))]
     if not overwritten and before is not placed:
@@ -118,8 +112,19 @@ def check_cell(
         threads=placement.threads,
         devices=resources.devices_seen() if device else 0,
         device=device,
+        countable=device and adapters.uses_cuda(),
         holds_path=Spelling.used,
     )
+
+
+def launches_of(bound: Bound) -> int | None:
+    from watchd.worker.timing.cuda import count_launches
+
+    bound.first_call()
+    for _ in range(2):  # a compiler may record its CUDA graph as late as that
+        bound.again()
+    with bound.isolated():
+        return count_launches(bound.work)
 
 
 def check_command(

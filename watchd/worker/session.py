@@ -155,12 +155,11 @@ class Session:
         self,
         variant: str,
         deep: bool,
-        count: bool,
         attach: bool,
         former: tuple[str, str] | None,
         stretch: tuple[float, float, list[int]] | None,
     ) -> Check:
-        """`deep` probes its time, and `count` its launches. With `attach` it stays prepared for that request.
+        """`deep` probes its time. With `attach` it stays prepared for that request.
 
         `stretch` gives the seconds for a long stretch of calls, and further ones for as long as memory grows.
         If it lists counts of calls, the readings are taken after those.
@@ -174,15 +173,20 @@ class Session:
             if isinstance(declared.call, Command):
                 bound, found = check_command(self.placement, declared, cleanup, self.blobs, self.imports.checkout, deep)
             else:
-                bound, found = check_cell(
-                    self.placement, declared, cleanup, self.blobs, self.garbage, deep, count, stretch
-                )
+                bound, found = check_cell(self.placement, declared, cleanup, self.blobs, self.garbage, deep, stretch)
             self.imports.refuse_hidden()
             if attach:
                 bound.cleanup = cleanup.pop_all()
                 self.checked = bound, found.call_cost.seconds if found.call_cost else None
         vars(found.capture)["choices"] = choices
         return found
+
+    def launches(self, variant: str) -> int | None:
+        from watchd.worker.checking import launches_of
+
+        assert self.placement
+        with ExitStack() as cleanup:
+            return launches_of(Bound(self.placement, self.study.variants[variant], cleanup))
 
     def attach(self) -> Attached:
         """A request of its own, so that an artefact that crashes or hangs does not take its cell along."""

@@ -86,6 +86,6 @@ def _only_choices(sides: Sides, cell: Cell, candidate: Built, golden: Capture) -
     sides.ask(workers, WorkerCalls.place, case=cell.case or {}, layout=0)
     variant = cell.variant or ""
     (check,) = sides.ask(
-        workers, WorkerCalls.check, variant=variant, deep=False, count=False, attach=False, former=None, stretch=None
+        workers, WorkerCalls.check, variant=variant, deep=False, attach=False, former=None, stretch=None
     )
     return check.capture.output == golden.output
