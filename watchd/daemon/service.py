@@ -27,6 +27,7 @@ from watchd.host.disk import hold_reserve, keep_reserve
 from watchd.report.messages import outage_message
 from watchd.scheduling import cron, queue
 from watchd.store.alerts import new_delivery
+from watchd.store.engine import close_idle
 from watchd.text.phrases import moment
 
 POLL = 0.25
@@ -230,6 +231,7 @@ class Daemon:
                     with suppress(OSError):
                         keep_reserve(self.project)
                     due = now() + RETRY
+                close_idle()
                 # Entries that wait for a notebook to let go of the database go in with the next connection.
                 waiting = any((self.project.state / "spool").glob("[0-9]*"))
                 self.deliver_at = min(filter(None, (self.deliver_at, due, now() + RECHECK if waiting else None)))

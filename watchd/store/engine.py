@@ -50,6 +50,13 @@ def connect(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
             engine.close()
 
 
+def close_idle() -> None:
+    """For a process that lasts: an engine grows by some kilobytes with each file that it opens."""
+    with suppress(Empty):
+        while True:
+            _IDLE.get_nowait().close()
+
+
 def execute(connection: duckdb.DuckDBPyConnection, query: str, *parameters: Any) -> duckdb.DuckDBPyConnection:
     """Parses each text once, which is a good part of a small query. So values belong in the parameters."""
     if query not in _PARSED:
