@@ -7,7 +7,8 @@ import pytest
 from tests.support import Workspace, needs, opened, outputs, run_here, sql
 from watchd import Study
 from watchd.report.headline import headline
-from watchd.worker.placement import Bound, Placement
+from watchd.worker.bound import Bound
+from watchd.worker.placement import Placement
 from watchd.worker.timing.work import Trial
 from watchd.worker.trials import Trials
 

@@ -7,8 +7,9 @@ import msgspec
 
 from watchd.judge.outputs.verdicts import unsound
 from watchd.records.evidence import Check
+from watchd.worker.bound import Bound
 from watchd.worker.checking import check_cell
-from watchd.worker.placement import Bound, Placement
+from watchd.worker.placement import Placement
 
 
 def placed(study, **case):

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support import figures_of
 from watchd import Study
-from watchd.worker.placement import Bound, Placement
+from watchd.worker.bound import Bound
+from watchd.worker.placement import Placement
 
 pytestmark = pytest.mark.gpu
 

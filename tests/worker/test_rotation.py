@@ -10,8 +10,9 @@ import pytest
 
 from tests.support import needs, run_here
 from watchd import Study
+from watchd.worker.bound import Bound
 from watchd.worker.faults import Refusal
-from watchd.worker.placement import Bound, Placement
+from watchd.worker.placement import Placement
 from watchd.worker.timing import clocks
 from watchd.worker.timing.rotation import copies_of
 

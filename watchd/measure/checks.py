@@ -88,7 +88,8 @@ def check_cells(
                 check = without_secrets(worker, check, check.samples)
                 found[cell.id] = check = _with_artefacts(worker, check) if attach else check
                 tainted = check.taints
-                countable += [(cell, check)] * (deep and check.countable and not check.mutated)
+                if deep and check.countable and not check.mutated:
+                    countable.append((cell, check))
             except WorkerError as error:
                 found[cell.id] = located(error.trouble, cell)
                 unplaceable, placed = None if placed else found[cell.id], False

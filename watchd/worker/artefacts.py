@@ -12,9 +12,9 @@ from typing import Any
 
 from watchd.study import Skip
 from watchd.worker import adapters
+from watchd.worker.bound import Bound
 from watchd.worker.calls import asked_by, by_name
 from watchd.worker.faults import Refusal, explain, print_traceback
-from watchd.worker.placement import Bound
 from watchd.worker.records import Artefact, Attached
 from watchd.worker.values.inputs import changed, state_of
 from watchd.worker.values.outputs import keep

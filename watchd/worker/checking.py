@@ -9,11 +9,12 @@ from typing import Any
 
 from watchd.study import Variant
 from watchd.worker import adapters, resources
+from watchd.worker.bound import Bound, leak_of
 from watchd.worker.calls import parameters_of
 from watchd.worker.faults import Refusal
 from watchd.worker.isolation import threads
 from watchd.worker.loading import as_list, rules_of, study_digest
-from watchd.worker.placement import Bound, Placement, leak_of
+from watchd.worker.placement import Placement
 from watchd.worker.records import CallCost, Capture, Check, Input, Reading, Sample
 from watchd.worker.stretch import Stretch
 from watchd.worker.timing import memory, warmup

@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 from watchd.study import Study
 from watchd.study_commands import Command
 from watchd.worker import adapters, autotuning, forking, preloading, resources
+from watchd.worker.bound import Bound
 from watchd.worker.calls import by_name, enter
 from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
 from watchd.worker.libc import libc
 from watchd.worker.loading import load_study, unmet
-from watchd.worker.placement import SEED, Bound, Placement
+from watchd.worker.placement import SEED, Placement
 from watchd.worker.records import (
     Array,
     Attached,

@@ -11,8 +11,8 @@ from time import perf_counter
 from typing import Any
 
 from watchd.worker import adapters
+from watchd.worker.bound import Bound
 from watchd.worker.outliers import Outliers
-from watchd.worker.placement import Bound
 from watchd.worker.records import Reading, Sample
 from watchd.worker.timing import memory
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from watchd.worker.placement import Bound
+from watchd.worker.bound import Bound
 from watchd.worker.records import Collected, Sample, Side
 from watchd.worker.timing import memory, warmup
 from watchd.worker.timing.clocks import host_seconds

@@ -11,7 +11,8 @@ from watchd.study import Variant
 from watchd.worker.adopted.calls import TimedCall
 from watchd.worker.adopted.readable import Reading
 from watchd.worker.adopted.writes import Snapshot
-from watchd.worker.placement import Bound, Placement
+from watchd.worker.bound import Bound
+from watchd.worker.placement import Placement
 from watchd.worker.records import Output
 from watchd.worker.timing.waiting import has_stages
 from watchd.worker.timing.work import Clock, Trial, Work

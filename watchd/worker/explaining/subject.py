@@ -12,12 +12,13 @@ from typing import Any
 from watchd.study import Variant
 from watchd.study_commands import Command
 from watchd.worker import adapters
+from watchd.worker.bound import Bound
 from watchd.worker.explaining import launches, line_steps
 from watchd.worker.explaining.profiling import Profiler, compiler_counts, counts_since
 from watchd.worker.explaining.steps import Enough, Steps, marks_in
 from watchd.worker.explaining.tracer import Tracer
 from watchd.worker.faults import Refusal
-from watchd.worker.placement import Bound, Placement
+from watchd.worker.placement import Placement
 from watchd.worker.records import Flow, Inspected
 from watchd.worker.timing.waiting import complete, has_stages, settle, steps_of
 

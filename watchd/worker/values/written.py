@@ -11,14 +11,15 @@ from watchd.worker.values.outputs import fingerprint, flatten, numbers_of
 
 ARGUMENT, PREPARED = "argument", "prepared"  # as in judge/outputs/written.py, which a worker may not import
 
-Marks = dict[str, str]
+Marks = dict[str, str]  # digests, by path
+Writes = dict[str, str]  # paths, by their name in the output
 
 
 def marks_of(arguments: tuple[Any, ...]) -> Marks:
     return {path: fingerprint(value) for path, value in _contents(arguments).items()}
 
 
-def writes_in(arguments: tuple[Any, ...], before: Marks, originals: Sequence[Any], given: Sequence[Any]) -> Marks:
+def writes_in(arguments: tuple[Any, ...], before: Marks, originals: Sequence[Any], given: Sequence[Any]) -> Writes:
     """The paths that have changed, by name, in the arguments' order.
 
     The arguments are copies of `originals`. One that set-up has `given` is named by its place there, wherever a
@@ -52,7 +53,8 @@ def _contents(arguments: tuple[Any, ...]) -> dict[str, Any]:
 def _beside(value: Any, path: tuple[Any, ...], held: bool) -> Iterator[tuple[tuple[str, ...], Any]]:
     """What a digest of inputs leaves out: gradients, and plain objects' arrays, public numbers and lists of numbers."""
     if adapters.owner(value):
-        yield from [((), value)] * held
+        if held:
+            yield (), value
         if getattr(value, "is_leaf", False) and value.grad is not None:
             yield ("grad",), value.grad
     elif hasattr(type(value), "named_parameters"):
@@ -61,6 +63,7 @@ def _beside(value: Any, path: tuple[Any, ...], held: bool) -> Iterator[tuple[tup
         return
     elif isinstance(value, (list, tuple, deque, dict, set)):
         members = value.values() if isinstance(value, dict) else value
-        yield from [((), value)] * (held and bool(value) and all(isinstance(one, Number) for one in members))
+        if held and value and all(isinstance(one, Number) for one in members):
+            yield (), value
     elif not hasattr(type(value), "state_dict"):
         yield from (((name,), number) for name, number in numbers_of(value).items())
