@@ -1,8 +1,10 @@
 """Triton's own autotuner, with timings that make each process choose anew."""
 
 import shutil
+import subprocess
 
 from tests.support import needs, opened
+from watchd.config.state import AFRESH
 
 STUDY = """
 import os, pathlib
@@ -43,6 +45,11 @@ def test_a_golden_holds_its_choice_and_another_choice_is_reported_as_that(projec
     project.write("studies/sums.py", STUDY)
     project.commit()
     assert project.trigger(expect=0).cell("tuned")["became_golden"]
+
+    project.watchd("baseline", "export", expect=0)
+    subprocess.run(AFRESH, shell=True, cwd=project.root, check=True)
+    shutil.rmtree(opened(project).cache, ignore_errors=True)
+    assert project.watchd("baseline", "import", "--json", expect=0).json["goldens"][0]["outcome"] == "reproduced"
 
     shutil.rmtree(opened(project).cache / "builds")
     project.edit("studies/sums.py", "def bench", "# An edit elsewhere.\ndef bench")

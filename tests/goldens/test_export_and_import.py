@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.scripted import History, new, timed
 from watchd.config.state import AFRESH
 from watchd.errors import BadInput
 from watchd.goldens import exporting, importing, moves
-from watchd.goldens.file_format import read_goldens
+from watchd.goldens.file_format import read_goldens, write_goldens
 from watchd.host.control import Control
 from watchd.records.builds import Cell, Selection
 
@@ -208,3 +209,16 @@ def test_a_promotion_that_is_pulled_in_moves_the_golden(changed):
     git(runner.root, "pull", "--quiet")
     (difference,) = run_here(runner).results[0].outputs.differences
     assert (difference.first[0].expected, difference.first[0].actual) == ("2.0", "1.0")
+
+
+def test_an_export_holds_the_choices_of_a_whole_build_once(history, project):
+    export(project)
+    goldens = read_goldens(project.root / "baselines/local/a.json")
+    shared = {"inductor/cache/matmuls": "timings by shape", "xla/fusion.textproto": "a tiling"}
+    goldens = [
+        replace(golden, capture=replace(golden.capture, choices=shared | {f"choices/kernel.{number}.1": "BLOCK: 16"}))
+        for number, golden in enumerate(goldens)
+    ]
+    (path := project.root / "tuned.json").write_text(write_goldens(goldens, {}))
+    assert len(goldens) == 2 and path.read_text().count("timings by shape") == 1
+    assert [golden.capture.choices for golden in read_goldens(path)] == [golden.capture.choices for golden in goldens]

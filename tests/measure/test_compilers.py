@@ -1,14 +1,17 @@
 """compilers=N: workers that fill a build's caches, and share the cold repeat."""
 
+import shutil
 import signal
+import subprocess
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from tests.support import run_here, wait_for
+from tests.support import opened, run_here, wait_for
 from watchd import Study
+from watchd.config.state import AFRESH
 from watchd.host.environment import usable_cores
 from watchd.measure.fork_servers import ForkServers
 from watchd.measure.pool import WorkerPool
@@ -66,6 +69,21 @@ def test_workers_side_by_side_fill_the_caches_check_their_own_cells_and_share_th
         assert [result.outputs.verdict for result in run_here(project).results] == ["exact"] * 3
     assert sum(not warm for _, _, warm in calls(seen, "fill")) == 3
     assert [warm for _, _, warm in calls(seen, "check")] == [True] * 9
+
+
+def test_an_import_compiles_side_by_side_and_the_next_run_finds_that_done(project):
+    seen = write(project, 'until(lambda: phase != "fill" or len(list(SEEN.glob("fill *"))) > 1)')
+    run_here(project)
+    project.watchd("baseline", "export", expect=0)
+    subprocess.run(AFRESH, shell=True, cwd=project.root, check=True)
+    for folder in (opened(project).cache, seen):
+        shutil.rmtree(folder)
+    seen.mkdir()
+
+    project.watchd("baseline", "import", expect=0)
+    assert len({pid for _, pid, _ in calls(seen, "fill")}) == 2
+    assert [result.outputs.verdict for result in run_here(project).results] == ["exact"] * 3
+    assert [n for n, _, warm in calls(seen, "*") if not warm] == [0, 1, 2]
 
 
 def test_a_crash_is_left_to_the_check_and_its_locks_go_only_after_its_sibling_has_ended(project):

@@ -16,6 +16,7 @@ from watchd.records.builds import Capture
 # Triton's, from worker/autotuning.py. Inductor's, which it names by the source that it generated, and its timings of
 # matmuls by shape. XLA's, by fusion.
 CHOICES = "choices/[!.]*", "inductor/*/*.best_config", "inductor/cache/*", "xla/*.textproto"
+OF_ONE_CELL = "choices/"  # only Triton's are known to have been used by a cell
 _SHARED = "inductor/cache/"  # one file for many choices, which may have gained some since
 _PLAIN = r"\w[\w.]*"
 _CHOICE = re.compile(rf"choices/{_PLAIN}|inductor/(cache/{_PLAIN}|\w+/\w+\.best_config)|xla/\w+\.textproto")

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
+from watchd.builds.tuning import OF_ONE_CELL
 from watchd.config.decoding import decode_text
 from watchd.errors import BadInput
 from watchd.records.builds import Build, Capture, Case, Cell, Golden, Machine, digest_of
@@ -41,18 +42,26 @@ class _File:
     study: str
     cells: tuple[_Entry, ...]
     origins: dict[str, _Origin]
+    # By origin. Inductor's and XLA's belong to a whole build, and would fill the file if each cell repeated them.
+    choices: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def write_goldens(goldens: Sequence[Golden], locks: Mapping[str, str]) -> str:
     origins, entries = {}, []
+    choices: dict[str, dict[str, str]] = {}
     for one in sorted(goldens, key=lambda golden: golden.cell.label):
         cell, source = one.cell, one.build.source
         origin = _Origin(one.build, one.machine, tuple(locks.get(source.lock or "", "").splitlines()))
         name = f"{(source.commit or 'folder')[:8]}-{digest_of(asdict(origin))[:8]}"
         origins[name] = origin
         time = one.time.replace(microsecond=0)
-        entries.append(_Entry(cell.variant or "", cell.case or {}, name, time, one.who, one.reason, one.capture))
-    file = _File(FORMAT, goldens[0].cell.study, tuple(entries), dict(sorted(origins.items())))
+        own = {file: text for file, text in one.capture.choices.items() if file.startswith(OF_ONE_CELL)}
+        if shared := {file: text for file, text in one.capture.choices.items() if file not in own}:
+            choices[name] = dict(sorted((choices.get(name, {}) | shared).items()))
+        capture = replace(one.capture, choices=own)
+        entries.append(_Entry(cell.variant or "", cell.case or {}, name, time, one.who, one.reason, capture))
+    study = goldens[0].cell.study
+    file = _File(FORMAT, study, tuple(entries), dict(sorted(origins.items())), dict(sorted(choices.items())))
     text = json.dumps(msgspec.to_builtins(file), indent=1, ensure_ascii=False)
     # Escaped, since reading takes them for what an editor or a web page slipped in.
     text = text.replace("\u00a0", "\\u00a0").replace("\u200b", "\\u200b")
@@ -102,4 +111,5 @@ def _golden(path: Path, file: _File, entry: _Entry) -> Golden:
         raise BadInput(f"{path}: the study's name or a digest of {entry.variant} is malformed")
     time = entry.time.astimezone(UTC) if entry.time.tzinfo else entry.time.replace(tzinfo=UTC)
     cell = Cell(file.study, entry.case, entry.variant)
-    return Golden("", cell, origin.build, origin.machine, entry.capture, time, None, entry.who, entry.reason)
+    capture = replace(entry.capture, choices=file.choices.get(entry.origin, {}) | entry.capture.choices)
+    return Golden("", cell, origin.build, origin.machine, capture, time, None, entry.who, entry.reason)

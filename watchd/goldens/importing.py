@@ -174,12 +174,12 @@ def _rebuild(
     hint = f"; if it needs files that the export left out: {how_to_name(source.left_out)}" * bool(source.left_out)
     _find_source(context, folder, source)
     try:
-        opened, checked = answers_to(context, Rerun(source, tuple(golden.cell for golden in goldens)))
+        opened, checked = answers_to(context, Rerun(source, tuple(goldens)))
     except Unbuilt as error:
         raise Unbuilt(f"{error}{hint}") from None
     assert isinstance(opened, Opened) and isinstance(checked, Checked)
     machine, found, early = opened.machine, [], checked
-    if placed := tuple(g.cell for g in goldens if (one := checked.checks.get(g.cell.id)) and one.holds_path):
+    if placed := tuple(g for g in goldens if (one := checked.checks.get(g.cell.id)) and one.holds_path):
         _, answer = answers_to(context, Rerun(source, placed, goldens[0].build.id))  # early goldens hashed that path
         assert isinstance(answer, Checked)
         early = answer

@@ -28,11 +28,12 @@ def check_cells(
     *,
     worker: Worker | None = None,
     cold: bool = False,
+    deep: bool = True,
     artefacts: bool = True,
     former: str | None = None,
     stretched: Mapping[str, Sequence[Reading]] | None = None,
 ) -> dict[str, Check | Trouble]:
-    """Checks by cell id. With `cold` it is the quick repeat, in a process with empty compile caches.
+    """Checks by cell id. Without `deep` they only read outputs. So does `cold`, on empty compile caches.
 
     With `former`, a build's id, paths in inputs and outputs are spelled as they were when builds lay in .watchd/.
     The cells in `stretched` get a long stretch of calls too, which repeats the one given, if any.
@@ -40,7 +41,7 @@ def check_cells(
     found: dict[str, Check | Trouble] = {}
     left, project = deque(cells), pool.context.project
     spelling = (f"{project.state}/cache/builds/{former}", f"{project.state}/cache/environments") if former else None
-    deep = not cold and not former
+    deep = deep and not cold and not former
     uncounted: Uncounted = deque()
     further = FURTHER_IN_ALL
 

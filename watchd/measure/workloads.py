@@ -86,4 +86,9 @@ def rerun(
 ) -> dict[str, Check | Trouble]:
     """What one build gives for some cells of one study, untimed."""
     with ForkServers(context) as servers, WorkerPool(servers, cells[0].study) as pool:
-        return check_cells(pool, built, cells, "running the golden", cold=True, former=former)
+        try:
+            worker = pool.start(built)  # only a build that has loaded says how many workers may compile it
+        except WorkerError as error:
+            return {cell.id: located(error.trouble, cell) for cell in cells}
+        doing = "running the golden"
+        return check_cells(pool, built, cells, doing, worker=worker, deep=False, artefacts=False, former=former)

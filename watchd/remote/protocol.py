@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from watchd.config.settings import Settings
 from watchd.host.diagnosis import Diagnosis
-from watchd.records.builds import Build, Cell, Machine, Source
+from watchd.records.builds import Build, Golden, Machine, Source
 from watchd.records.evidence import Check, Description, Trouble
 from watchd.records.requests import Workload
 from watchd.records.results import StudyReport
@@ -31,7 +31,7 @@ class Describe(Tagged, frozen=True):
 
 class Rerun(Tagged, frozen=True):
     source: Source
-    cells: tuple[Cell, ...]
+    goldens: tuple[Golden, ...]
     former: str | None = None  # see `check_cells`
 
 

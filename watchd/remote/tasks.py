@@ -7,6 +7,7 @@ from dataclasses import replace
 from watchd.builds.building import identify
 from watchd.builds.caches import output_blobs
 from watchd.builds.settling import settle
+from watchd.builds.tuning import restore_choices
 from watchd.config.project import Project
 from watchd.host import diagnosis
 from watchd.host.context import RunContext
@@ -44,7 +45,9 @@ def _answers(context: RunContext, task: Task) -> Generator[Answer, None, None]:
     elif isinstance(task, Rerun):
         built = builder(context)(with_a_python(project.root, task.source, context.machine.environment.python))
         yield Opened(machine, built.build)
-        checks = rerun(context, built, task.cells, task.former)
+        # What was fastest on other hardware may be slow here, or not fit.
+        restore_choices(built, [one.capture for one in task.goldens if one.machine.hardware == machine.hardware])
+        checks = rerun(context, built, [golden.cell for golden in task.goldens], task.former)
         yield Checked(
             {key: one for key, one in checks.items() if isinstance(one, Check)},
             {key: one for key, one in checks.items() if isinstance(one, Trouble)},
