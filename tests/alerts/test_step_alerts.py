@@ -8,14 +8,18 @@ from itertools import count
 import numpy as np
 import pytest
 
-from tests.support import sql
+from tests.support import constant_study, opened, run_here, sql
 from tests.support.scripted import CELL, JSON_HOOK, MACHINE, History, events, new, report_of, timed, troubled
 from watchd.alerts import triage
 from watchd.goldens import moves
 from watchd.host.control import now
 from watchd.judge.steps.cell_steps import Track, trace_steps
-from watchd.judge.steps.step_alerts import RECENT
+from watchd.judge.steps.step_alerts import RECENT, Review
+from watchd.records.alerts import Symptom
 from watchd.records.builds import Cell, Selection
+from watchd.report.page_paths import run_page
+from watchd.report.terminal import run_report
+from watchd.run import recording
 from watchd.run.recording import Ending, record_ending
 from watchd.store import alerts, runs
 from watchd.store.database import open_store
@@ -240,3 +244,18 @@ def test_a_step_after_nights_of_the_golden_s_own_build_has_its_place():
         track = Track(np.arange(15), ratio, ratio, np.ones(15), np.zeros(15, int), ratio > 1)
         places.append([one.shift.index for one in trace_steps(track, 0.01) if one.basis == "paired"])
     assert places == [[8]] * 50
+
+
+def test_the_run_that_announces_a_step_opens_with_it(project, monkeypatch):
+    step = Symptom(CELL, "step", "+20% since Monday", change=0.2, step="paired")
+    monkeypatch.setattr(recording, "review_steps", lambda *_: Review([step]))
+    project.write("studies/norm.py", constant_study(1))
+    report = run_here(project)
+    with open_store(opened(project)) as store:
+        (finding,), stored = alerts.findings(store), runs.load_report(store, report.run)
+    for one in (report, stored):
+        assert [line.plain for line in run_report(one)[:2]] == [
+            "History shows a slowdown: 1 new",
+            f"a step in norm/fused rows=1: +20% since Monday. If that is meant: watchd alerts ack {finding.id}",
+        ]
+    assert "History shows a slowdown" in (opened(project).site / run_page(report.run.id)).read_text()

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.scripted import CELL, report_of, source_at, timed, troubled
 from watchd.judge.findings.symptoms import exit_status
+from watchd.records.alerts import Notice, Symptom
 from watchd.records.results import Difference, Outputs, Position, Reference
 from watchd.report import terminal
 from watchd.report.comment import markdown
@@ -63,3 +64,16 @@ def test_each_undecided_row_says_what_it_could_catch():
 
 def test_an_untimed_study_has_no_latency_column():
     assert ["case", "variant", "verdict"] in [line.split() for line in printed(troubled("failed"))]
+
+
+@pytest.mark.parametrize(
+    ("kind", "event", "opening"),
+    [
+        ("step", "new", "History shows a slowdown"),
+        ("unwatched", "new", "Some cells left the watch"),
+        ("step", "recovered", "Nothing is wrong"),
+    ],
+)
+def test_the_headline_heeds_what_the_run_announced(kind, event, opening):
+    report = replace(report_of(timed()), notices=(Notice("run", "f", event, Symptom(CELL, kind, "")),))
+    assert (headline(report)[0], exit_status(report)) == (f"{opening}: 1 same", 0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
+from watchd.records.alerts import Notice
 from watchd.records.builds import Artefact, Build, Capture, Cell, Machine, Scalar, Source
 from watchd.records.evidence import GpuReading, Round, Status
 from watchd.records.explanations import Accuracy, Explanation
@@ -207,10 +208,16 @@ class RunReport:
     studies: tuple[StudyReport, ...] = ()
     accepted: tuple[str, ...] = ()  # ids of the cells whose golden this run became
     rival: Source | None = None  # what stood in for the goldens, in a comparison
+    notices: tuple[Notice, ...] = ()  # what the run announced
 
     @property
     def results(self) -> list[Result]:
         return [result for study in self.studies for result in study.results]
+
+    @property
+    def beyond_results(self) -> list[Notice]:
+        """The findings that it announced, and that none of its results shows."""
+        return [one for one in self.notices if one.symptom.kind in ("step", "unwatched") and one.event != "recovered"]
 
 
 def request_of(run: str) -> str:
@@ -234,4 +241,5 @@ def as_one(reports: Sequence[RunReport]) -> RunReport:
         replace(worst, id=request_of(worst.id), build=build),
         tuple(study for report in reports for study in report.studies),
         tuple(cell for report in reports for cell in report.accepted),
+        notices=tuple(notice for report in reports for notice in report.notices),
     )

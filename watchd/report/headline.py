@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from watchd.judge.findings.symptoms import FAILING, TROUBLES, earns_promotion, symptoms_of, verdicts_of, worst_first
-from watchd.records.alerts import Symptom
+from watchd.records.alerts import WHOLE_RUN, Notice, Symptom
 from watchd.records.builds import Cell, spell
 from watchd.records.results import Result, Run, RunReport, StudyReport
 from watchd.report.accepting import accept_command, offers
@@ -91,15 +91,28 @@ def headline(report: RunReport) -> tuple[str, str]:
         return f"Not everything could be judged: {tally(results)}", "bad"
     if not any(result.status == "ok" for result in results):
         return f"Nothing was measured: {tally(results)}", "bad"
+    announced = {notice.symptom.kind for notice in report.beyond_results}
+    if "step" in announced:
+        return f"History shows a slowdown: {tally(results)}", "bad"
     if probably_slower(report):
         return f"Probably slower, but not confirmed: {tally(results)}", "unsure"
     if any(_went_unmeasured(result) for result in results if not result.advisory):
         return f"Not every cell with a golden was measured: {tally(results)}", "unsure"
+    if "unwatched" in announced:
+        return f"Some cells left the watch: {tally(results)}", "unsure"
     if "inconclusive" in words:
         return f"No finding, but not all decided: {tally(results)}", "unsure"
     if words <= {"new", "skipped", "unchecked"} and "new" in words:
         return ("Goldens recorded" if report.accepted else "Nothing to compare with") + f": {tally(results)}", "good"
     return f"Nothing is wrong: {tally(results)}", "good"
+
+
+def announcement(notice: Notice) -> str:
+    """Of a finding that no result shows."""
+    symptom = notice.symptom
+    where = "a step: " if symptom.cell == WHOLE_RUN else f"a step in {symptom.cell.label}: "
+    text = where + symptom.text if symptom.kind == "step" else symptom.text
+    return f"{text}. If that is meant: watchd alerts ack {notice.finding}"
 
 
 def _stored(run: Run) -> bool:

@@ -10,7 +10,7 @@ from watchd.judge.findings.symptoms import FAILING, TROUBLES
 from watchd.records.builds import Scalar, spell, spell_case
 from watchd.records.results import Outputs, RunReport, StudyReport
 from watchd.report import caveats
-from watchd.report.headline import accept_steps, findings_in, headline, next_steps
+from watchd.report.headline import accept_steps, announcement, findings_in, headline, next_steps
 from watchd.text import phrases
 
 TONES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
@@ -61,7 +61,8 @@ def request_report(reports: Sequence[RunReport], *, verbose: bool = False) -> li
 
 def run_report(report: RunReport, *, verbose: bool = False) -> list[Text]:
     verdict, tone = headline(report)
-    lines = [line(verdict, TONES[tone]), *map(line, (*next_steps(report), *accept_steps(report))), *_findings(report)]
+    advice = *map(announcement, report.beyond_results), *next_steps(report), *accept_steps(report)
+    lines = [line(verdict, TONES[tone]), *map(line, advice), *_findings(report)]
     for study in report.studies:
         lines += [Text(), *_study(study, verbose)]
     run = report.run

@@ -25,6 +25,7 @@ from watchd.records.builds import Golden, grouped
 from watchd.records.requests import Options, Request
 from watchd.records.results import ON_DEMAND, RunReport, request_of
 from watchd.remote.dispatch import machines_for, on_each
+from watchd.report.headline import announcement
 from watchd.run.machine_runs import MachineRun
 from watchd.run.recording import Ending, broken, record_ending
 from watchd.scheduling import queue
@@ -216,10 +217,10 @@ def _end(
         if ending:
             ended = [report.run for report, _ in ending]
             told = record_ending(store, ended, Ending(watched, present if watched else None, idle, undone, beat))
-            for notice in told:  # no result shows these
-                if (symptom := notice.symptom).kind in ("unwatched", "step") and notice.event != "recovered":
-                    where = f"a step in {symptom.cell.label}: " * (symptom.kind == "step" and symptom.cell != WHOLE_RUN)
-                    context.say(f"{where}{symptom.text}. If that is meant: watchd alerts ack {notice.finding}")
+            notices = grouped(told, lambda notice: notice.run)
+            reports = [replace(one, notices=tuple(notices.get(one.run.id, one.notices))) for one in reports]
+            for notice in (notice for one in reports if one.run.id in notices for notice in one.beyond_results):
+                context.say(announcement(notice))
         goldens = current_goldens(store)
         if store.held_by:
             context.say(

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.json import decode
 
 from watchd.errors import BadInput, unknown
+from watchd.records.alerts import Notice
 from watchd.records.builds import Build, Cell, Environment, Machine, Source, digest_of, fields_of
 from watchd.records.results import Result, Run, RunReport, StudyReport
 from watchd.store.database import AMONG, Store
@@ -196,8 +197,9 @@ def load_report(store: Store, run: Run) -> RunReport:
     results = store.records(Result, "SELECT record FROM results WHERE run = ? ORDER BY position", run.id)
     studies = store.records(StudyReport, "SELECT record FROM study_runs WHERE run = ? ORDER BY study", run.id)
     accepted = store.column("SELECT cell FROM goldens WHERE run = ? AND action IN ('new', 'ratchet')", run.id)
+    notices = store.records(Notice, "SELECT record FROM notices WHERE run = ? AND sent ORDER BY id", run.id)
     whole = (replace(study, results=tuple(r for r in results if r.cell.study == study.study)) for study in studies)
-    return RunReport(run, tuple(whole), tuple(accepted))
+    return RunReport(run, tuple(whole), tuple(accepted), notices=tuple(notices))
 
 
 def results_of(store: Store, cells: Mapping[str, Collection[str]]) -> list[tuple[str, Result]]:

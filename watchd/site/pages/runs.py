@@ -97,7 +97,8 @@ class RunPages:
 
     def files(self, run: Run, known: RunDetails, attachments: Sequence[Attachment]) -> Iterator[File]:
         data, rows = self.ledger.columns, self.site.by_run[run.id]
-        report = RunReport(run, tuple(known.studies), tuple(golden.cell.id for golden in self.accepted[run.id]))
+        accepted = tuple(golden.cell.id for golden in self.accepted[run.id])
+        report = RunReport(run, tuple(known.studies), accepted, notices=tuple(self.notices[run.id]))
         verdict, mood = headline.headline(report)
         results = {result.cell.id: result for result in known.results}
         shown = self._shown(run, headline.findings_in(report))
