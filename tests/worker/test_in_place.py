@@ -196,3 +196,66 @@ def test_a_blind_golden_keeps_what_a_run_has_filled_in(project):
     factor.write_text("3")  # as an upgrade does, this changes the golden's build too
     outputs = project.trigger(expect=1).cell("scale")["outputs"]
     assert (outputs["verdict"], outputs["cause"]) == ("changed", "environment")
+
+
+@needs("torch")
+def test_an_optimizer_s_step_gets_the_gradients_that_set_up_left(tmp_path):
+    import torch
+
+    def setup():
+        model = torch.nn.Linear(2, 2, bias=False)
+        model(torch.ones(2)).sum().backward()
+        return [model.weight], model
+
+    def step(rate):
+        def kernel(parameters, model):
+            for one in (one for one in parameters if one.grad is not None):
+                one.data -= rate * one.grad
+
+        return kernel
+
+    assert changes(tmp_path, setup, step(0.1), step(0.2)) == ["argument 0.0", "argument 1.weight"]
+
+    def optimizer():
+        return torch.optim.SGD(setup()[0], lr=0.1)
+
+    twice = changes(tmp_path, optimizer, lambda one: one.step(), lambda one: one.step() or one.step())
+    assert twice == ["argument 0.params.0"]
+
+
+@needs("torch")
+@pytest.mark.parametrize("name", ["keys", "values", "length", "cache.keys"])
+def test_what_a_module_holds_outside_its_state_dict_is_written_too(tmp_path, name):
+    import torch
+
+    def setup():
+        layer = torch.nn.Linear(2, 2)
+        layer.register_buffer("keys", torch.zeros(2), persistent=False)
+        layer.values, layer.length, layer.cache = torch.zeros(2), 0, Cache()
+        return torch.nn.Sequential(layer)
+
+    def append(doubled):
+        def kernel(model):
+            (layer,) = model.eval()
+            layer.keys[0], layer.values[0], layer.length, layer.cache.keys[0] = (
+                1 + (one == doubled) for one in ("keys", "values", "length", "cache.keys")
+            )
+
+        return kernel
+
+    assert len(check_of(tmp_path, setup, append(None)).capture.output.arrays) == 4
+    assert changes(tmp_path, setup, append(None), append(name)) == [f"argument 0.0.{name}"]
+
+
+@needs("jax")
+def test_a_donated_array_is_no_write(tmp_path):
+    import jax
+
+    def update(step):
+        add = jax.jit(lambda x: x + step, donate_argnums=0)
+        return lambda cache, x: cache.update(keys=add(x))
+
+    def setup():
+        return {"keys": jax.numpy.zeros(4)}, jax.numpy.ones(4)
+
+    assert changes(tmp_path, setup, update(1), update(2)) == ["argument 0.keys"]

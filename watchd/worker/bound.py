@@ -103,7 +103,7 @@ class Bound:
         """A kernel that works in place and returns nothing is judged by the inputs that it changes."""
         copied, self.copy = self.copy, ()
         if self.writes is None:
-            # A copy's own marks count as before, since copying a model drops its gradients.
+            # A copy's own marks count as before, since a copy may be laid out otherwise.
             before = marks_of(self.make_copy()) if self.make_copy and output is None else None
             given = self.arguments, self.placement.inputs
             self.writes = {} if before is None else writes_in(copied, before, *given)

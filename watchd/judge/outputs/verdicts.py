@@ -24,7 +24,10 @@ from watchd.records.evidence import Check, Rules, Sample
 from watchd.records.results import Difference, Outputs, OutputVerdict, Reference
 
 MOST_DIFFERENCES = 10
-BLIND_THEN = "the watchd that recorded it was blind to leaked settings and to a fall back to eager"
+BLIND_THEN = (
+    "the watchd that recorded it was blind to leaked settings, to a fall back to eager, "
+    "and to the gradients that set-up leaves in a model"
+)
 
 
 def compare(

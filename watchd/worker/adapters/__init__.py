@@ -71,6 +71,10 @@ class Adapter:
         """Bytes that differ when the value does; for inputs, which can be too large to copy off a device."""
         return self.bits(value)
 
+    def donated(self, value: Any) -> bool:
+        """Whether a call has taken the array's memory, so that it has no values left."""
+        return False
+
     def mark(self, value: Any) -> str | None:
         """Text that differs when the value does, where that is far cheaper to get than its bytes."""
         return None
@@ -82,6 +86,9 @@ class Adapter:
     def copy_views(self, values: list[Any]) -> dict[int, Any]:
         """Copies, by the original's id, of the arrays whose strides or shared memory `deepcopy` would lose."""
         return {}
+
+    def complete_copy(self, value: Any, memo: dict[int, Any]) -> None:
+        """Adds what `deepcopy` has left out of an array's copy, which is in its `memo`."""
 
     def size(self, value: Any) -> int:
         return int(value.nbytes)

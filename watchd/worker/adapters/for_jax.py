@@ -47,8 +47,11 @@ class Jax(Adapter):
     def bits(self, value: Any) -> Bits:
         return for_numpy.ADAPTER.bits(np.asarray(value))
 
+    def donated(self, value: Any) -> bool:
+        return bool(value.is_deleted())
+
     def checksum(self, value: Any) -> Bits:
-        if value.is_deleted():
+        if self.donated(value):
             raise Refusal("an input was donated, and is gone; if the variant should do that, declare mutates=True")
         return self.bits(value)
 

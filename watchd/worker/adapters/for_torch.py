@@ -1,5 +1,6 @@
 """PyTorch, on a CPU or an accelerator."""
 
+import copy
 import ctypes
 import hashlib
 import os
@@ -81,6 +82,11 @@ class Torch(Adapter):
     def layout(self, value: Any) -> str:
         device = value.device.type if self.on_device(value) else ""
         return device if value.is_contiguous() else f"{device}{value.stride()}"
+
+    def complete_copy(self, value: Any, memo: dict[int, Any]) -> None:
+        """A parameter's copy has no gradient, and an optimizer would skip it."""
+        if isinstance(value, torch.nn.Parameter) and value.grad is not None and memo[id(value)].grad is None:
+            memo[id(value)].grad = copy.deepcopy(value.grad.detach() if value.grad.grad_fn else value.grad, memo)
 
     def size(self, value: Any) -> int:
         return int(value.numel() * value.element_size())

@@ -51,7 +51,11 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
         memo: dict[int, Any] = {}
         for adapter, arrays in owned.items():
             memo |= adapter.copy_views(arrays)
-        return copy.deepcopy(inputs, memo)
+        copied = copy.deepcopy(inputs, memo)
+        for original in tuple(memo.get(id(memo), ())):  # where deepcopy keeps all that it has copied
+            if owner := adapters.owner(original):
+                owner.complete_copy(original, memo)
+        return copied
 
     return make
 
@@ -70,20 +74,30 @@ def _arrays(inputs: Any) -> Iterator[tuple[adapters.Adapter, Any, tuple[Any, ...
     return ((owner, value, path, held) for value, path, held in within(inputs) if (owner := adapters.owner(value)))
 
 
-def within(inputs: Any) -> Iterator[tuple[Any, tuple[Any, ...], bool]]:
-    """Each array, container and object in reach, nearest first, with its path and whether a plain object holds it."""
+def is_module(value: Any) -> bool:
+    return hasattr(type(value), "named_parameters") and "_modules" in attributes(value)
+
+
+def within(inputs: Any, modules: bool = False) -> Iterator[tuple[Any, tuple[Any, ...], bool]]:
+    """Each array, container and object in reach, nearest first, with its path and whether a plain object holds it.
+
+    With `modules`, PyTorch's count as plain objects, since a `state_dict` leaves out some of what they hold.
+    """
     queue: deque[tuple[tuple[Any, ...], Any, bool]] = deque([((), inputs, False)])
     seen = {id(inputs)}
     while queue:
         path, value, held = queue.popleft()
         yield value, path, held
-        if adapters.owner(value):
-            continue
-        # A model's weights are in the digest already.
-        if len(path) >= MAX_DEPTH or (not held and callable(getattr(type(value), "state_dict", None))):
+        if adapters.owner(value) or len(path) >= MAX_DEPTH:
             continue
         members: Iterable[tuple[Any, Any]]
-        if isinstance(value, dict):
+        if modules and is_module(value):
+            own = vars(value)
+            registered = (pair for kind in ("_parameters", "_buffers", "_modules") for pair in own[kind].items())
+            members, held = [*registered, *(pair for pair in own.items() if not pair[0].startswith("_"))], True
+        elif not held and callable(getattr(type(value), "state_dict", None)):
+            continue  # a model's weights are in the digest already
+        elif isinstance(value, dict):
             members = dict.items(value)
         elif isinstance(value, (list, tuple, deque)):
             members = enumerate(value)
