@@ -102,6 +102,31 @@ def test_a_variant_may_draw_from_the_global_generators(tmp_path):
     assert cell.checkable(timed := cell.clock()(3).output) is timed
 
 
+@needs("torch")
+@pytest.mark.parametrize("kind", ["torch", "numpy", "legacy", "python"])
+def test_variants_may_share_a_generator(tmp_path, kind):
+    import torch
+
+    make, draw = {
+        "torch": (lambda: torch.Generator().manual_seed(1), lambda one: torch.rand(3, generator=one)),
+        "numpy": (lambda: np.random.default_rng(1), lambda one: one.random(3)),
+        "legacy": (lambda: np.random.RandomState(1), lambda one: one.randn(3)),
+        "python": (lambda: random.Random(1), lambda one: one.random()),
+    }[kind]
+    study = Study()
+    study.makers = {"kept": make}
+    study.setup(lambda: SimpleNamespace(generator=make()))
+    study.variant(lambda given: draw(given.generator), name="plain")
+    study.variant(lambda given: draw(given.generator), name="copied", mutates=True)
+    study.variant(lambda drawn: drawn, name="prepared", prepare=lambda given: draw(given.generator))
+    study.variant(draw, name="own", prepare=lambda given: make())
+    study.variant(lambda given, kept: draw(kept), name="shared")
+    placement = placed(study)
+    cells = [bound(placement, name) for name in study.variants]
+    outputs = [cell.capture(cell.checkable(cell.clock()(3).output)) for cell in cells * 2]
+    assert {output.digest for output in outputs} == {cells[0].capture(draw(make())).digest}
+
+
 def test_a_changed_shared_value_is_wrong(tmp_path):
     study = Study(timed=False)
     study.makers = {"model": lambda: SimpleNamespace(w=np.ones(2)), "table": lambda: {"a": 1}}

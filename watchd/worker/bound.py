@@ -64,7 +64,7 @@ class Bound:
         self.stream: Stream | None = None  # of the last checked call
         self.writes: Writes | None = None  # what stands for its output; known after the first call
         self.copy: tuple[Any, ...] = ()  # of the inputs, for the last call, where those may be wanted
-        placement.shared_with(variant)
+        shared = placement.shared_with(variant)
         placement.restore()
         cleanup.callback(placement.restore)
         compiling.renew_limits()
@@ -77,6 +77,7 @@ class Bound:
             prepared = enter(prepare(), cleanup)
             self.arguments = settled(self.arguments if prepared is None else as_arguments(prepared))
             self.prepare_seconds = perf_counter() - start
+        self.rewinders = generators.rewinders_in((self.arguments, shared)) if variant.prepare else placement.rewinders
         if isinstance(variant.call, Command):
             # Imported here, since a worker's start-up is most of a round's cost.
             from watchd.worker.commands import scripts
@@ -138,6 +139,7 @@ class Bound:
         surveyed, cell = _holders.setdefault(self.placement.study, {}), repr((self.placement.case, self.variant.name))
         self.holders = surveyed.get(cell, [])
         with self.isolated():
+            generators.rewind_held(self.rewinders)  # before they are copied
             call = self._fresh()
             survey = None if cell in surveyed else Survey(call)
             generators.rewind(self.placement.generators)
@@ -161,6 +163,7 @@ class Bound:
         """An untimed call, which must give the same output as the first."""
         self.stream, self.placement.in_force = Stream() if self.streams else None, None
         with self.isolated():
+            generators.rewind_held(self.rewinders)
             call = self._fresh()
             generators.rewind(self.placement.generators)
             output = complete(call(), None, self.stream.add if self.stream else None)
@@ -168,9 +171,9 @@ class Bound:
         return self._or_written(output)
 
     def checkable(self, timed: Any) -> Any:
-        """A timed call's output; or an untimed one's, if it streamed, worked in place or drew other numbers."""
+        """A timed call's output; or an untimed one's, if it streamed, worked in place or may have drawn anew."""
         now = generators.read() if self.drawn else {}
-        redrawn = any(now[key] != state for key, state in self.drawn.items())
+        redrawn = self.rewinders or any(now[key] != state for key, state in self.drawn.items())
         return self.again() if self.streams or self.writes or redrawn else timed
 
     def capture(self, output: Any, blobs: Path | None = None) -> Output | None:

@@ -43,11 +43,13 @@ class Placement:
         self.seconds = perf_counter() - start
         # Every variant starts from these.
         self.settings, self.generators = settings.read(), generators.read()
+        self.rewinders = generators.rewinders_in(self.inputs)  # and those of shared values, as they are asked for
         self.in_force: settings.Values | None = None  # known only while nothing but variants' calls has run
         self.cleanup.callback(self.restore)  # before set-up's own clean-up
 
     def restore(self) -> None:
         settings.restore(self.settings)
+        generators.rewind_held(self.rewinders)
         self.in_force = None
 
     def shared_with(self, variant: Variant) -> dict[str, Any]:
@@ -61,6 +63,7 @@ class Placement:
         self.restore()
         values = {name: self.offered[name]() for name in sorted(names)}
         self.settings = settings.read()
+        self.rewinders |= generators.rewinders_in(values)
         return values
 
 

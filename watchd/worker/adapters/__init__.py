@@ -110,6 +110,10 @@ class Adapter:
     def rewind(self, state: Any) -> None:
         """Puts the global generator back into such a state."""
 
+    def rewinder(self, value: Any) -> Callable[[], Any] | None:
+        """If it is one of the framework's generators: what puts it back into its present state."""
+        return None
+
     def settings(self) -> dict[str, Setting]:
         return {}
 

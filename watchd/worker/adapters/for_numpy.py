@@ -3,6 +3,7 @@
 import ctypes
 import pickle
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,12 @@ class NumPy(Adapter):
 
     def rewind(self, state: Any) -> None:
         np.random.set_state(pickle.loads(state))
+
+    def rewinder(self, value: Any) -> Callable[[], Any] | None:
+        if isinstance(value, np.random.RandomState):
+            return partial(value.set_state, value.get_state(legacy=False))
+        bits = value.bit_generator if isinstance(value, np.random.Generator) else value
+        return partial(setattr, bits, "state", bits.state) if isinstance(bits, np.random.BitGenerator) else None
 
     def settings(self) -> dict[str, Setting]:
         return {"NumPy's error handling": Setting(np.geterr, lambda modes: np.seterr(**modes))}

@@ -116,6 +116,9 @@ class Torch(Adapter):
         for module, index in set(_devices()) - {(module, *index) for module, index, _ in state}:
             module.default_generators[index].manual_seed(torch.initial_seed())  # as it was when it came into use
 
+    def rewinder(self, value: Any) -> Callable[[], Any] | None:
+        return partial(value.set_state, value.get_state()) if issubclass(type(value), torch.Generator) else None
+
     def settings(self) -> dict[str, Setting]:
         return torch_settings.settings()
 
