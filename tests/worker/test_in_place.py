@@ -1,6 +1,7 @@
 """A kernel that writes into its arguments and returns nothing, as most hand-written ones do."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -245,6 +246,16 @@ def test_what_a_module_holds_outside_its_state_dict_is_written_too(tmp_path, nam
 
     assert len(check_of(tmp_path, setup, append(None)).capture.output.arrays) == 4
     assert changes(tmp_path, setup, append(None), append(name)) == [f"argument 0.0.{name}"]
+
+
+def test_a_key_that_is_an_object_is_named_by_its_place(tmp_path):
+    def setup():
+        return SimpleNamespace(blocks={Cache(): np.zeros(2)})
+
+    def fill(value):
+        return lambda table: next(iter(table.blocks.values())).fill(value)
+
+    assert changes(tmp_path, setup, fill(1), fill(2)) == ["argument 0.blocks.(key 0)"]
 
 
 @needs("jax")

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import sys
 from functools import partial
 
 import pytest
 
-from tests.support import Workspace
+from tests.support import Workspace, needs
 from watchd import Study
 from watchd.worker.loading import timing_of
 from watchd.worker.values.inputs import changed, copier, state_of
@@ -94,6 +95,18 @@ def test_copies_keep_strides_and_shared_memory():
     assert view.strides == (-48, 16)
     view[0, 0] = -1
     assert (whole[3, 1], base[3, 1], view[1, 1]) == (-1, 19, 15)
+
+
+@needs("torch")
+def test_copies_of_a_generator_keep_no_memory():
+    import torch
+
+    make = copier((torch.Generator().manual_seed(1),))
+    assert torch.rand(2, generator=make()[0]).equal(torch.rand(2, generator=make()[0]))
+    before = sys.getallocatedblocks()
+    for _ in range(1000):
+        make()
+    assert sys.getallocatedblocks() - before < 500
 
 
 class Cache:

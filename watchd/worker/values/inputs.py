@@ -46,9 +46,11 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
     owned: dict[adapters.Adapter, list[Any]] = {}
     for adapter, array, _, _ in _arrays(inputs):
         owned.setdefault(adapter, []).append(array)
+    # A deep copy of a PyTorch generator leaks its state, which would pass for the variant's leak.
+    cloned = [value for value, _, _ in within(inputs, modules=True) if hasattr(type(value), "clone_state")]
 
     def make() -> tuple[Any, ...]:
-        memo: dict[int, Any] = {}
+        memo = {id(generator): generator.clone_state() for generator in cloned}
         for adapter, arrays in owned.items():
             memo |= adapter.copy_views(arrays)
         copied = copy.deepcopy(inputs, memo)
@@ -98,7 +100,7 @@ def within(inputs: Any, modules: bool = False) -> Iterator[tuple[Any, tuple[Any,
         elif not held and callable(getattr(type(value), "state_dict", None)):
             continue  # a model's weights are in the digest already
         elif isinstance(value, dict):
-            members = dict.items(value)
+            members = ((_lasting(key, place), member) for place, (key, member) in enumerate(dict.items(value)))
         elif isinstance(value, (list, tuple, deque)):
             members = enumerate(value)
         else:
@@ -109,3 +111,9 @@ def within(inputs: Any, modules: bool = False) -> Iterator[tuple[Any, tuple[Any,
             if not scalar and id(member) not in seen and len(seen) < MAX_ARRAYS:
                 seen.add(id(member))
                 queue.append(((*path, key), member, held))
+
+
+def _lasting(key: Any, place: int) -> Any:
+    """A key that is known by identity, like a parameter in an optimizer's state, prints its values or its address."""
+    by_identity = not isinstance(key, CLOSED) and hash(key) in (id(key), object.__hash__(key))
+    return f"(key {place})" if by_identity else key
