@@ -91,12 +91,13 @@ class Bound:
         self.settings = settings.read()  # with what its prepare has set, which holds for this variant alone
         threads.refuse_errors(variant.name)
         self.make_copy = copier(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
+        self.wait = adapters.synchronizer()  # finding it takes longer than a small copy, and would shorten the trials
         self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"] is True, self.timing["pace"])
 
     def _fresh(self) -> Callable[[], Any]:
         call = self.call
         if self.make_copy and isinstance(call, partial):
-            call = partial(call.func, *settled(self.make_copy()), **call.keywords)
+            call = partial(call.func, *settled(self.make_copy(), self.wait), **call.keywords)
             self.copy = call.args if self.writes != {} else ()
         return self._finishing(call)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -67,8 +67,8 @@ class Placement:
         return values
 
 
-def settled(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def settled(arguments: tuple[Any, ...], wait: Callable[[], Any] | None = None) -> tuple[Any, ...]:
     """Lazy inputs would otherwise be computed inside the first timed call."""
     compute(arguments)
-    adapters.synchronizer()()
+    (wait or adapters.synchronizer())()
     return arguments
