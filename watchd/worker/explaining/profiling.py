@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from time import thread_time_ns
 from typing import Any, cast
 
 from watchd.worker import adapters
@@ -49,10 +50,15 @@ class Profiler:
             for profiler in _profilers():
                 stack.enter_context(profiler.recorded(self.spans))
             stack.enter_context(launches.intercepted(self._launch))
+            start = thread_time_ns()
             for call in batch:
                 tracer.run(call)
                 wait()
+            worked = thread_time_ns() - start
         overlay(tracer, self.spans)
+        if any(span.lane and span.launched is None for span in self.spans):
+            # The root waits for the threads that run the operators, and on a busy machine they wait for a core.
+            tracer.root.own = min(tracer.root.own, worked)
         self.turns.append([max(0, branch.own) / 1e9 / len(batch) for branch in tracer.branches])
         self.calls += len(batch)
         for branch in tracer.branches:
