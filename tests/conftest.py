@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import Receiver, Workspace
+from tests.support.forks import STRETCH
 from watchd.host.gpu import find_gpu
+from watchd.measure import checks
 
 # Each file runs whole in one process, so these start first, or one of them would end the run alone.
 HEAVY_FILES = ("product/test_faults", "remote/test_ssh", "product/test_releases", "studies/", "kernels/")
@@ -19,8 +21,24 @@ LONG_FILES = (
     "worker/",
     "alerts/",
 )
+# A run calls each cell for up to a second, to find leaks and rare garbage. These files are about other things, so
+# their cells get as few of those calls as a slow cell does.
+SHORT_STRETCH = (
+    *("bisection/", "builds/", "cli/", "config/", "daemon/", "explain/", "host/", "importers/", "remote/", "run/"),
+    *("scheduling/", "site/", "store/", "upkeep/", "admin/test_import", "product/test_faults", "product/test_secrets"),
+    *("measure/test_budget", "measure/test_causes", "measure/test_compilers", "measure/test_forking"),
+    *("measure/test_import_order", "measure/test_timing"),
+)
 # A test that asks for no other fixture has no project, server or browser. `make test-quick` runs those.
-PLAIN_FIXTURES = {"own_machine_lock", "own_user_folders", "tmp_path", "tmp_path_factory", "monkeypatch", "request"}
+PLAIN_FIXTURES = {
+    "own_machine_lock",
+    "own_user_folders",
+    "short_stretch",
+    "tmp_path",
+    "tmp_path_factory",
+    "monkeypatch",
+    "request",
+}
 
 # For the commands that tests start: OpenBLAS's idle threads spin as NumPy loads, for an eighth of a short run's CPU.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -28,9 +46,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
+def file_of(node):
+    return str(node.path.relative_to(Path(__file__).parent))
+
+
 def pytest_collection_modifyitems(items):
     def place(item):
-        name = str(item.path.relative_to(Path(__file__).parent))
+        name = file_of(item)
         return next((index for index, start in enumerate(LONG_FILES) if name.startswith(start)), len(LONG_FILES))
 
     items.sort(key=place)
@@ -68,6 +90,15 @@ def own_user_folders(tmp_path_factory):
         patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(cache / "huggingface"))
         for kind in ("CACHE", "STATE"):
             patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp(kind.lower())))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_stretch(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if file_of(request).startswith(SHORT_STRETCH):
+            patch.setattr(checks, "STRETCH_SECONDS", 0.001)
+            patch.setenv(STRETCH, str(checks.STRETCH_SECONDS))
         yield
 
 

@@ -26,6 +26,7 @@ EARLY = ("PYTHON", "LD_", "LANG", "LC_", "TZ", "OPENBLAS_", "MALLOC_")
 PRELOADED = ("watchd.cli.main", "watchd.run.comparing", "httpx", "anyio._backends._asyncio")
 STUDY = "import watchd\nstudy = watchd.Study(timed=False)\nstudy.variant(int)"
 STARTING = threading.Lock()
+STRETCH = "TEST_STRETCH_SECONDS"  # names the variable that shortens a fork's stretch of calls
 
 
 class Fork(subprocess.Popen):
@@ -127,6 +128,8 @@ def _become(streams, arguments, folder, env):
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = arguments
+    if STRETCH in env:
+        sys.modules["watchd.measure.checks"].STRETCH_SECONDS = float(env[STRETCH])
     status = 0
     try:
         runpy.run_module("watchd", run_name="__main__")
