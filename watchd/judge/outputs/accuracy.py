@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
 from watchd.judge.outputs.differences import Numbers, Read, difference, pieces
@@ -43,6 +42,8 @@ def _size(error: float | None) -> float:
 
 
 def _epsilon(array: Array) -> float | None:
+    import ml_dtypes  # half a second, which a run without changed bits need not pay
+
     try:
         return float(ml_dtypes.finfo(getattr(ml_dtypes, array.dtype, array.dtype)).eps)
     except (TypeError, ValueError):  # integers and text, between which a distance means nothing
