@@ -29,8 +29,9 @@ def test_watchd_names_faults_planted_in_the_shipped_code(project):
 
     def run(expect):
         cells = ("--case", "dtype=fp16", "--variant", "jit_step", "--variant", "kv_cache")
-        quick = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # compiling is most of this test
-        return project.trigger("arithmetic", *cells, env=quick, expect=expect)
+        # Compiling is most of this test, and cuBLAS has no matmul for the planted sums.
+        env = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_PLATFORMS": "cpu"}
+        return project.trigger("arithmetic", *cells, env=env, expect=expect)
 
     first = run(0).cell("kv_cache")
     assert first["outputs"]["verdict"] == "new"
