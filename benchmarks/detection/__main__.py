@@ -1,14 +1,14 @@
 """python -m benchmarks.detection FOLDER [PART...]: plants slowdowns, and counts who catches them.
 
-Parts: sooner, peers, two-percent, harmless, overhead; `table` only prints. Each verdict is appended to
-FOLDER/verdicts.jsonl, and a part that is run again goes on from there. Run nothing else meanwhile.
+Parts: sooner, peers, own (only watchd's rows of peers), harmless, overhead; `table` only prints. Each verdict is
+appended to FOLDER/verdicts.jsonl, and a part that is run again goes on from there. Run nothing else meanwhile.
 """
 
 import json
 import random
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean, median
@@ -67,12 +67,12 @@ def sooner(book: Book) -> None:
     book.fill(_each((RELEASE, "watchd"), ("pytorch", "jax"), (0.0, 0.05), 3))
 
 
-def peers(book: Book) -> None:
-    book.fill(_each((*ASK_PEER, "watchd"), ("interpreter", "pytorch"), (0.0, 0.02), TRIES))
+def peers(book: Book, tools: Sequence[str] = (*ASK_PEER, "watchd")) -> None:
+    book.fill(_each(tools, ("interpreter", "pytorch"), (0.0, 0.02), TRIES))
 
 
-def two_percent(book: Book) -> None:
-    book.fill(_each(("watchd",), ("pytorch",), (0.02,), TRIES))
+def own(book: Book) -> None:
+    peers(book, ("watchd",))
 
 
 def harmless(book: Book) -> None:
@@ -102,10 +102,10 @@ def table(book: Book) -> None:
         )
 
 
-PARTS = {
+PARTS: dict[str, Callable[[Book], None]] = {
     "overhead": overhead,
     "peers": peers,
-    "two-percent": two_percent,
+    "own": own,
     "sooner": sooner,
     "harmless": harmless,
     "table": table,
