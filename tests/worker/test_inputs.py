@@ -109,6 +109,14 @@ def test_copies_of_a_generator_keep_no_memory():
     assert sys.getallocatedblocks() - before < 500
 
 
+def test_a_method_that_is_named_like_a_generator_s_makes_no_copy():
+    class Recurrent:
+        def clone_state(self):
+            return "its state alone"
+
+    assert isinstance(copier((Recurrent(),))()[0], Recurrent)
+
+
 class Cache:
     __slots__ = ("__dict__", "keys")
 

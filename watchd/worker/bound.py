@@ -6,7 +6,7 @@ import copy
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
@@ -20,6 +20,7 @@ from watchd.worker import adapters
 from watchd.worker.calls import as_arguments, asked_by, bind, by_name, enter, refuse_clash
 from watchd.worker.faults import Refusal
 from watchd.worker.isolation import compiling, generators, settings, threads
+from watchd.worker.isolation.leftovers import Snapshot
 from watchd.worker.loading import timing_of, unmet
 from watchd.worker.placement import SEED, Placement, settled
 from watchd.worker.records import Output, Sample
@@ -69,14 +70,17 @@ class Bound:
         cleanup.callback(placement.restore)
         compiling.renew_limits()
         threads.watch()
+        snapshot = placement.snapshot if variant.mutates else None
         if variant.prepare:
             refuse_clash(variant.prepare, len(self.arguments), placement.offered)
             prepare = bind(variant.prepare, self.arguments, placement.offered)
             adapters.seed(SEED)
-            start = perf_counter()
-            prepared = enter(prepare(), cleanup)
-            self.arguments = settled(self.arguments if prepared is None else as_arguments(prepared))
-            self.prepare_seconds = perf_counter() - start
+            with snapshot.in_force() if snapshot else nullcontext():
+                start = perf_counter()
+                prepared = enter(prepare(), cleanup)
+                self.arguments = settled(self.arguments if prepared is None else as_arguments(prepared))
+                self.prepare_seconds = perf_counter() - start
+                snapshot = snapshot and Snapshot((self.arguments, placement.inputs))
         self.rewinders = generators.rewinders_in((self.arguments, shared)) if variant.prepare else placement.rewinders
         if isinstance(variant.call, Command):
             # Imported here, since a worker's start-up is most of a round's cost.
@@ -90,7 +94,8 @@ class Bound:
             self.call = bind(variant.call, self.arguments, placement.offered)
         self.settings = settings.read()  # with what its prepare has set, which holds for this variant alone
         threads.refuse_errors(variant.name)
-        self.make_copy = copier(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
+        copied = self.call.args if variant.mutates and isinstance(self.call, partial) else None
+        self.make_copy = None if copied is None else snapshot.copier(copied) if snapshot else copier(copied)
         self.wait = adapters.synchronizer()  # finding it takes longer than a small copy, and would shorten the trials
         self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"] is True, self.timing["pace"])
 

@@ -12,6 +12,7 @@ from watchd.study import Study, Variant
 from watchd.worker import adapters, resources
 from watchd.worker.calls import as_arguments, bind, enter, parameters_of
 from watchd.worker.isolation import compiling, generators, settings
+from watchd.worker.isolation.leftovers import Snapshot
 from watchd.worker.timing import memory
 from watchd.worker.timing.waiting import compute
 
@@ -46,6 +47,11 @@ class Placement:
         self.rewinders = generators.rewinders_in(self.inputs)  # and those of shared values, as they are asked for
         self.in_force: settings.Values | None = None  # known only while nothing but variants' calls has run
         self.cleanup.callback(self.restore)  # before set-up's own clean-up
+        variants = study.variants.values()
+        exposed = any(one.mutates for one in variants) and any(one.prepare or not one.mutates for one in variants)
+        self.snapshot = Snapshot(self.inputs) if exposed else None
+        if self.snapshot:
+            self.cleanup.callback(self.snapshot.restore_gradients)
 
     def restore(self) -> None:
         settings.restore(self.settings)

@@ -11,6 +11,7 @@ from watchd.worker import adapters
 from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, Walk, arrays_in, attributes, fingerprint
 
 MAX_DEPTH = 8
+_REGISTERS = "_parameters", "_buffers", "_modules"  # of a PyTorch module
 
 
 class State(NamedTuple):
@@ -48,6 +49,7 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
         owned.setdefault(adapter, []).append(array)
     # A deep copy of a PyTorch generator leaks its state, which would pass for the variant's leak.
     cloned = [value for value, _, _ in within(inputs, modules=True) if hasattr(type(value), "clone_state")]
+    cloned = [value for value in cloned if any(adapter.rewinder(value) for adapter in adapters.active())]
 
     def make() -> tuple[Any, ...]:
         memo = {id(generator): generator.clone_state() for generator in cloned}
@@ -95,8 +97,9 @@ def within(inputs: Any, modules: bool = False) -> Iterator[tuple[Any, tuple[Any,
         members: Iterable[tuple[Any, Any]]
         if modules and is_module(value):
             own = vars(value)
-            registered = (pair for kind in ("_parameters", "_buffers", "_modules") for pair in own[kind].items())
-            members, held = [*registered, *(pair for pair in own.items() if not pair[0].startswith("_"))], True
+            registered = (pair for kind in _REGISTERS for pair in own[kind].items())
+            others = (pair for pair in own.items() if pair[0] not in _REGISTERS and "_hook" not in pair[0])
+            members, held = [*registered, *others], True
         elif not held and callable(getattr(type(value), "state_dict", None)):
             continue  # a model's weights are in the digest already
         elif isinstance(value, dict):
