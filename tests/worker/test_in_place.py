@@ -1,5 +1,6 @@
 """A kernel that writes into its arguments and returns nothing, as most hand-written ones do."""
 
+import threading
 from collections import defaultdict
 from dataclasses import replace
 from types import SimpleNamespace
@@ -306,6 +307,45 @@ def test_a_cache_that_another_variant_filled_is_whole_for_it_and_empty_in_a_copy
     other.again()
     assert cell.again() == (0, 0, 0, [], [])
     assert other.again() == (3, 3, 3, [3, 1, 2], [3, 1, 2])
+
+
+@needs("torch")
+def test_hooks_that_another_variant_installed_go_with_their_flag_however_deep():
+    import torch
+
+    def setup():
+        model = torch.nn.Identity()
+        for _ in range(12):
+            model = torch.nn.Sequential(model)
+        return model
+
+    def hooked(model):  # as transformers collects hidden states
+        if not getattr(model, "_installed", False):
+            model._installed = True
+            [*model.modules()][-1].register_forward_hook(lambda module, given, output: output + 1)
+        return model(0)
+
+    study = Study()
+    study.setup(setup)
+    study.variant(hooked)
+    study.variant(hooked, name="copied", mutates=True)
+    study.variant(hooked, name="prepared", mutates=True, prepare=lambda model: hooked(model) and model)
+    placement = placed(study)
+    cells = [bound(placement, name) for name in ("hooked", "copied", "prepared")]
+    assert [one.again() for one in cells * 2] == [1] * 6
+
+
+def test_an_input_that_threads_share_is_not_taken_back_for_a_prepare():
+    def request(engine):
+        engine.sent += 1
+        return (engine.sent,)
+
+    study = Study()
+    study.setup(lambda: SimpleNamespace(sent=0, lock=threading.Lock()))
+    study.variant(request)
+    study.variant(lambda number: number, name="prepared", mutates=True, prepare=request)
+    placement = placed(study)
+    assert (bound(placement, "request").again(), bound(placement, "prepared").again()) == ((2,), 3)
 
 
 def test_a_key_that_is_an_object_is_named_by_its_place(tmp_path):

@@ -80,7 +80,7 @@ class Bound:
                 prepared = enter(prepare(), cleanup)
                 self.arguments = settled(self.arguments if prepared is None else as_arguments(prepared))
                 self.prepare_seconds = perf_counter() - start
-                snapshot = snapshot and Snapshot((self.arguments, placement.inputs))
+                snapshot = snapshot and Snapshot(self.arguments)
         self.rewinders = generators.rewinders_in((self.arguments, shared)) if variant.prepare else placement.rewinders
         if isinstance(variant.call, Command):
             # Imported here, since a worker's start-up is most of a round's cost.
