@@ -70,6 +70,7 @@ def test_an_archive_stands_in_for_a_commit_that_is_gone(changed):
     runner = clone(changed, "--depth=1")
     said = runner.watchd("baseline", "import", expect=3).out
     assert "shallow clone" in said
+    assert "failed: a/" in said
     assert "--sources" in said
     assert export(changed, sources=True) == export(changed, sources=True)
     shutil.copytree(changed.root / "baselines", runner.root / "baselines", dirs_exist_ok=True)
@@ -89,9 +90,15 @@ def test_a_golden_that_gives_other_bits_on_import_keeps_its_exported_ones(projec
     export(project)
     start_afresh(project)
     monkeypatch.setenv("MODE", "other")
-    assert [one.outcome for one in take_in(project)] == ["differs"]
+    (differing,) = take_in(project)
+    assert differing.outcome == "differs"
     outputs = run_here(project).results[0].outputs
     assert (outputs.verdict, outputs.cause) == ("changed", "environment")
+    assert "blind" not in differing.reason
+    (path,) = project.root.glob("baselines/*/a.json")
+    path.write_text(write_goldens([replace(g, capture=replace(g.capture, reader=0)) for g in read_goldens(path)], {}))
+    start_afresh(project)
+    assert "the watchd that recorded it was blind" in take_in(project)[0].reason
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ from watchd.host.context import RunContext, borrowed_context
 from watchd.host.control import Control, new_id, user
 from watchd.judge.outputs.blind_spots import filled_in
 from watchd.judge.outputs.inputs import folded
+from watchd.judge.outputs.verdicts import BLIND_THEN
 from watchd.judge.selection import resolved
 from watchd.records.builds import Cell, Golden, Selection, Source, grouped
 from watchd.records.results import RunReport
@@ -205,7 +206,8 @@ def _rebuild(
             found.append(Imported(here, "rerecorded", why))
         else:
             why = "it no longer gives its exported bits on the same hardware; those stay its golden"
-            found.append(Imported(taken, "differs", why + hint))
+            blind = f"; {BLIND_THEN}" * (golden.capture.reader < check.capture.reader)
+            found.append(Imported(taken, "differs", why + blind + hint))
     return found
 
 

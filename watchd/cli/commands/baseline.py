@@ -280,10 +280,13 @@ def import_goldens(
     with progress() as control:
         found = importing.import_goldens(opened, opened.machine(machine), control, names, folder, origin)
     counts = Counter(one.outcome for one in found)
-    reasons = Counter((one.outcome, one.golden.cell.study, one.reason) for one in found if one.reason)
+    reasons = grouped(
+        (one for one in found if one.reason), lambda one: (one.outcome, one.golden.cell.study, one.reason)
+    )
     lines = [f"Goldens: {', '.join(f'{number} {outcome}' for outcome, number in counts.items()) or 'none'}."]
-    for (outcome, study, reason), number in reasons.items():
-        lines.append(f"  {outcome}: {count(number, 'cell')} of {study}: {reason}")
+    for first, *others in reasons.values():
+        more = f" and {count(len(others), 'other cell')}" if others else ""
+        lines.append(f"  {first.outcome}: {first.golden.cell.label}{more}: {first.reason}")
     listed = [cell_json(one.golden.cell) | {"outcome": one.outcome, "reason": one.reason} for one in found]
     answer(as_json, {"goldens": listed}, lines)
     raise typer.Exit(1 if counts["differs"] else 3 if counts["failed"] or not found else 0)
