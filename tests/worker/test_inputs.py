@@ -109,6 +109,22 @@ def test_copies_of_a_generator_keep_no_memory():
     assert sys.getallocatedblocks() - before < 500
 
 
+@needs("torch")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", ["script", "trace"])
+def test_a_torchscript_model_s_copy_trains_apart_from_the_original(kind):
+    import torch
+
+    plain, x = torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False)), torch.ones(1)
+    torch.nn.init.constant_(plain[0].weight, 5)
+    model = torch.jit.script(plain) if kind == "script" else torch.jit.trace(plain, x)
+    model(x).backward()
+    optimizer, copied = copier((torch.optim.SGD(model.parameters(), lr=1), model))()
+    copied(x).backward()
+    optimizer.step()
+    assert [(one.item(), one.grad.item()) for one in (*model.parameters(), *copied.parameters())] == [(5, 1), (3, 2)]
+
+
 def test_a_method_that_is_named_like_a_generator_s_makes_no_copy():
     class Recurrent:
         def clone_state(self):

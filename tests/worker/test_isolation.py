@@ -103,13 +103,15 @@ def test_a_variant_may_draw_from_the_global_generators(tmp_path):
 
 
 @needs("torch")
-@pytest.mark.parametrize("kind", ["torch", "numpy", "legacy", "python"])
+@pytest.mark.parametrize("kind", ["torch", "numpy", "spawning", "seeds", "legacy", "python"])
 def test_variants_may_share_a_generator(tmp_path, kind):
     import torch
 
     make, draw = {
         "torch": (lambda: torch.Generator().manual_seed(1), lambda one: torch.rand(3, generator=one)),
         "numpy": (lambda: np.random.default_rng(1), lambda one: one.random(3)),
+        "spawning": (lambda: np.random.default_rng(1), lambda one: one.spawn(1)[0].random(3)),
+        "seeds": (lambda: np.random.SeedSequence(1), lambda one: one.spawn(1)[0].generate_state(3)),
         "legacy": (lambda: np.random.RandomState(1), lambda one: one.randn(3)),
         "python": (lambda: random.Random(1), lambda one: one.random()),
     }[kind]

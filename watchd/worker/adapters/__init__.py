@@ -87,6 +87,10 @@ class Adapter:
         """Copies, by the original's id, of the arrays whose strides or shared memory `deepcopy` would lose."""
         return {}
 
+    def copier(self, value: Any) -> Callable[[dict[int, Any]], None] | None:
+        """If `deepcopy` would spoil this object: what puts a sound copy into its `memo` first."""
+        return None
+
     def complete_copy(self, value: Any, memo: dict[int, Any]) -> None:
         """Adds what `deepcopy` has left out of an array's copy, which is in its `memo`."""
 

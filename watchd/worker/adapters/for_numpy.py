@@ -67,8 +67,19 @@ class NumPy(Adapter):
     def rewinder(self, value: Any) -> Callable[[], Any] | None:
         if isinstance(value, np.random.RandomState):
             return partial(value.set_state, value.get_state(legacy=False))
+        if isinstance(value, np.random.SeedSequence):  # which counts what it has spawned
+            return partial(type(value).__init__, value, **value.state)
         bits = value.bit_generator if isinstance(value, np.random.Generator) else value
-        return partial(setattr, bits, "state", bits.state) if isinstance(bits, np.random.BitGenerator) else None
+        if not isinstance(bits, np.random.BitGenerator):
+            return None
+        state, rewind_seeds = bits.state, self.rewinder(getattr(bits, "seed_seq", None))
+
+        def rewind() -> None:
+            bits.state = state
+            if rewind_seeds:
+                rewind_seeds()
+
+        return rewind
 
     def settings(self) -> dict[str, Setting]:
         return {"NumPy's error handling": Setting(np.geterr, lambda modes: np.seterr(**modes))}

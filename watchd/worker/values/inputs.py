@@ -47,14 +47,15 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
     owned: dict[adapters.Adapter, list[Any]] = {}
     for adapter, array, _, _ in _arrays(inputs):
         owned.setdefault(adapter, []).append(array)
-    # A deep copy of a PyTorch generator leaks its state, which would pass for the variant's leak.
-    cloned = [value for value, _, _ in within(inputs, modules=True) if hasattr(type(value), "clone_state")]
-    cloned = [value for value in cloned if any(adapter.rewinder(value) for adapter in adapters.active())]
+    active = adapters.active()
+    copiers = [one for value, _, _ in within(inputs, modules=True) for own in active if (one := own.copier(value))]
 
     def make() -> tuple[Any, ...]:
-        memo = {id(generator): generator.clone_state() for generator in cloned}
+        memo: dict[int, Any] = {}
         for adapter, arrays in owned.items():
             memo |= adapter.copy_views(arrays)
+        for put_copy in copiers:
+            put_copy(memo)
         copied = copy.deepcopy(inputs, memo)
         for original in tuple(memo.get(id(memo), ())):  # where deepcopy keeps all that it has copied
             if owner := adapters.owner(original):
