@@ -1,8 +1,12 @@
 """What a study does to its inputs, checks and context must not let a wrong output pass."""
 
 import contextlib
+import gc
+import linecache
 import os
 import sys
+import weakref
+from collections import namedtuple
 from functools import partial
 
 import pytest
@@ -10,6 +14,7 @@ import pytest
 from tests.support import Workspace, needs
 from watchd import Study
 from watchd.worker.loading import timing_of
+from watchd.worker.timing.waiting import settle
 from watchd.worker.values.inputs import changed, copier, state_of
 from watchd.worker.values.outputs import fingerprint
 
@@ -123,6 +128,26 @@ def test_a_torchscript_model_s_copy_trains_apart_from_the_original(kind):
     copied(x).backward()
     optimizer.step()
     assert [(one.item(), one.grad.item()) for one in (*model.parameters(), *copied.parameters())] == [(5, 1), (3, 2)]
+
+
+@needs("torch")
+def test_copies_of_an_fx_graph_leave_no_source_behind():
+    import torch
+
+    model = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.ReLU()))
+    make = copier((model,))
+    before = set(linecache.cache), set(torch.fx.graph_module._loader.eval_cache)
+    (copied,) = make()
+    assert copied is not model and copied(torch.tensor(-1.0)) == 0
+    del copied
+    gc.collect()
+    assert (set(linecache.cache), set(torch.fx.graph_module._loader.eval_cache)) == before
+
+
+def test_waiting_for_a_value_keeps_no_class_alive():
+    kind = weakref.ref(type(settle(namedtuple("Made", "field")(1))))
+    gc.collect()
+    assert kind() is None
 
 
 def test_a_method_that_is_named_like_a_generator_s_makes_no_copy():

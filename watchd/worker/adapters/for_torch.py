@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from watchd.worker.adapters import Adapter, Bits, Node, Setting, inductor_paths, torch_settings
+from watchd.worker.adapters import Adapter, Bits, Node, Setting, inductor_paths, torch_copies, torch_settings
 from watchd.worker.faults import Refusal
 
 _ROW = 1 << 14  # bytes that one checksum covers
@@ -84,9 +84,7 @@ class Torch(Adapter):
         return device if value.is_contiguous() else f"{device}{value.stride()}"
 
     def copier(self, value: Any) -> Callable[[dict[int, Any]], None] | None:
-        if issubclass(type(value), torch.Generator):  # its deep copy leaks its state, which would pass for a leak
-            return lambda memo: memo.update({id(value): value.clone_state()})
-        return partial(_copy_scripted, value) if issubclass(type(value), torch.jit.ScriptModule) else None
+        return torch_copies.copier(value)
 
     def complete_copy(self, value: Any, memo: dict[int, Any]) -> None:
         """A parameter's copy has no gradient, and an optimizer would skip it."""
@@ -242,19 +240,6 @@ def _labelled(value: Any, data: Any) -> Bits:
     view: Any = (ctypes.c_char * host.numel()).from_address(host.data_ptr())  # PyTorch needs no NumPy, nor do we
     view.owner = host
     return Bits(str(value.dtype).removeprefix("torch."), list(value.shape), memoryview(view).cast("B"))
-
-
-def _copy_scripted(model: Any, memo: dict[int, Any]) -> None:
-    """TorchScript copies parameters past the memo, and as results of the originals, which would get the gradients."""
-    if id(model) in memo:
-        return
-    with torch.no_grad():
-        copied = copy.deepcopy(model, memo)
-    for members in ("modules", "parameters", "buffers"):
-        memo.update(zip(map(id, getattr(model, members)()), getattr(copied, members)(), strict=True))
-    for original in model.parameters():
-        own = memo[id(original)].requires_grad_(original.requires_grad)
-        own.grad = None if original.grad is None else original.grad.detach().clone()
 
 
 ADAPTER = Torch()

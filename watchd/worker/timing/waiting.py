@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ from watchd.worker.values.outputs import CLOSED, MAX_ARRAYS, MAX_DEPTH, attribut
 Mark = Callable[[str], None]
 Role = Adapter | Literal["done", "future", "sequence", "mapping", "object"]
 
-_roles: dict[type, Role] = {}
+_roles: dict[int, Role] = {}  # by a type's id, or one that each call makes would live on, and pass for a leak
 
 
 def complete(returned: Any, mark: Mark | None = None, seen: Callable[[str, Any], None] | None = None) -> Any:
@@ -87,7 +88,7 @@ def _unfinished(value: Any) -> tuple[dict[Adapter, list[Any]], bool]:
     arrays: dict[Adapter, list[Any]] = {}
     queue, seen, pending = [value], set[int](), False
     for item in queue:
-        role = _roles.get(type(item)) or _roles.setdefault(type(item), _role(item))
+        role = _roles.get(id(type(item))) or _learn_role(item)
         if isinstance(role, Adapter):
             arrays.setdefault(role, []).append(item)
         elif role == "future":
@@ -99,6 +100,12 @@ def _unfinished(value: Any) -> tuple[dict[Adapter, list[Any]], bool]:
             elif _lazy_adapters():
                 queue += attributes(item).values()
     return arrays, pending
+
+
+def _learn_role(value: Any) -> Role:
+    key = id(type(value))
+    weakref.finalize(type(value), _roles.pop, key, None)
+    return _roles.setdefault(key, _role(value))
 
 
 def _role(value: Any) -> Role:
