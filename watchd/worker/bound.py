@@ -94,8 +94,8 @@ class Bound:
             self.call = bind(variant.call, self.arguments, placement.offered)
         self.settings = settings.read()  # with what its prepare has set, which holds for this variant alone
         threads.refuse_errors(variant.name)
-        copied = self.call.args if variant.mutates and isinstance(self.call, partial) else None
-        self.make_copy = None if copied is None else snapshot.copier(copied) if snapshot else copier(copied)
+        copier_of = snapshot.copier if snapshot else copier
+        self.make_copy = copier_of(self.call.args) if variant.mutates and isinstance(self.call, partial) else None
         self.wait = adapters.synchronizer()  # finding it takes longer than a small copy, and would shorten the trials
         self.work = Work(self._fresh, variant.mutates, False, False, self.timing["cold"] is True, self.timing["pace"])
 
