@@ -27,18 +27,51 @@ def test_copies_of_a_generator_keep_no_memory():
 
 @needs("torch")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("kind", ["script", "trace"])
+@pytest.mark.parametrize("kind", ["script", "trace", "deep", "in a graph"])
 def test_a_torchscript_model_s_copy_trains_apart_from_the_original(kind):
     import torch
 
     plain, x = torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False)), torch.ones(1)
     torch.nn.init.constant_(plain[0].weight, 5)
-    model = torch.jit.script(plain) if kind == "script" else torch.jit.trace(plain, x)
+    model = torch.jit.trace(plain, x) if kind == "trace" else torch.jit.script(plain)
+    for _ in range(12 if kind == "deep" else 0):
+        model = torch.nn.Sequential(model)
+    if kind == "in a graph":
+        inner, model = model, torch.fx.symbolic_trace(plain)
+        model.add_module("0", inner)
     model(x).backward()
     optimizer, copied = copier((torch.optim.SGD(model.parameters(), lr=1), model))()
     copied(x).backward()
     optimizer.step()
     assert [(one.item(), one.grad.item()) for one in (*model.parameters(), *copied.parameters())] == [(5, 1), (3, 2)]
+
+
+@needs("torch")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", ["fx", "trace"])
+def test_a_copy_keeps_what_was_added_to_a_compiled_model(kind):
+    import torch
+
+    plain, x = torch.nn.Sequential(torch.nn.ReLU()), torch.ones(1)
+    model = torch.fx.symbolic_trace(plain) if kind == "fx" else torch.jit.trace(plain, x)
+    model.seen = []
+    model.register_forward_hook(lambda module, given, output: module.seen.append(1) or output * 2)
+    (copied,) = copier((model,))()
+    assert (copied(x).item(), copied.seen, model.seen) == (2, [1], [])
+
+
+@needs("torch")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", ["eager", "script", "fx"])
+def test_a_step_on_a_flat_buffer_reaches_the_copy_s_parameters(kind):
+    import torch
+
+    plain, flat = torch.nn.Sequential(torch.nn.Linear(1, 1)), torch.tensor([2.0, 3.0])
+    plain[0].weight.data, plain[0].bias.data = flat[:1].view(1, 1), flat[1:]
+    model = {"eager": lambda one: one, "script": torch.jit.script, "fx": torch.fx.symbolic_trace}[kind](plain)
+    copied, weights = copier((model, flat))()
+    weights.mul_(10)
+    assert (model(torch.ones(1)).item(), copied(torch.ones(1)).item()) == (5, 50)
 
 
 @needs("torch")

@@ -26,7 +26,8 @@ from watchd.records.results import Difference, Outputs, OutputVerdict, Reference
 MOST_DIFFERENCES = 10
 BLIND_THEN = (
     "the watchd that recorded it was blind to leaked settings, to a fall back to eager, "
-    "to generators and attributes that variants share, and to the gradients that set-up leaves in a model"
+    "to generators and attributes that variants share, and to what its copy of a model lost, "
+    "such as gradients, hooks and shared memory"
 )
 
 

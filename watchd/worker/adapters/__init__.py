@@ -87,9 +87,9 @@ class Adapter:
         """Copies, by the original's id, of the arrays whose strides or shared memory `deepcopy` would lose."""
         return {}
 
-    def copier(self, value: Any) -> Callable[[dict[int, Any]], None] | None:
-        """If `deepcopy` would spoil this object: what puts a sound copy into its `memo` first."""
-        return None
+    def copiers(self, values: list[Any]) -> list[Callable[[dict[int, Any]], None]]:
+        """For the objects that `deepcopy` would spoil: the steps that put sound copies into its `memo` first."""
+        return []
 
     def complete_copy(self, value: Any, memo: dict[int, Any]) -> None:
         """Adds what `deepcopy` has left out of an array's copy, which is in its `memo`."""

@@ -83,8 +83,8 @@ class Torch(Adapter):
         device = value.device.type if self.on_device(value) else ""
         return device if value.is_contiguous() else f"{device}{value.stride()}"
 
-    def copier(self, value: Any) -> Callable[[dict[int, Any]], None] | None:
-        return torch_copies.copier(value)
+    def copiers(self, values: list[Any]) -> list[Callable[[dict[int, Any]], None]]:
+        return torch_copies.copiers(values)
 
     def complete_copy(self, value: Any, memo: dict[int, Any]) -> None:
         """A parameter's copy has no gradient, and an optimizer would skip it."""

@@ -4,7 +4,6 @@ The digest of inputs leaves those out, so any variant may make them. They stay f
 One clean copy to copy from would be simpler, but a large model has no room for it.
 """
 
-import logging
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +13,8 @@ from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from watchd.worker import adapters
-from watchd.worker.values.inputs import copier
-from watchd.worker.values.outputs import CLOSED, attributes
+from watchd.worker.values.inputs import copier, everything_in
+from watchd.worker.values.outputs import attributes
 
 _ABSENT = object()
 _ROWS = list, deque, set
@@ -35,7 +34,8 @@ class Snapshot:
     def __init__(self, arguments: Sequence[Any]) -> None:
         holders: dict[int, Any] = {}
         arrays: dict[int, Any] = {}
-        for reached in map(_reached, arguments):
+        # Taking back only a part would leave, say, hooks without the flag that tells of them.
+        for reached in map(everything_in, arguments):
             own = {key: value for key, value in reached.items() if adapters.owner(value)}
             arrays |= own
             # Another thread may be at work on an argument that holds a lock, and no copy can be made of it.
@@ -74,20 +74,6 @@ class Snapshot:
         """For good, since a shared model outlives the placement. Its caches may be costly, and stay."""
         for leaf, kept in self.gradients:
             leaf.grad = kept()
-
-
-def _reached(argument: Any) -> dict[int, Any]:
-    """By id, and to any depth. Taking back only a part would leave, say, hooks without the flag that tells of them."""
-    found, left = {}, [argument]
-    while left:
-        kind = type(value := left.pop())
-        if issubclass(kind, (*CLOSED, logging.Logger)) or id(value) in found:  # a copy shares those
-            continue
-        found[id(value)] = value
-        if not adapters.owner(value):
-            left += attributes(value).values()
-            left += dict.values(value) if issubclass(kind, dict) else value if issubclass(kind, (*_ROWS, tuple)) else ()
-    return found
 
 
 def _kept(gradient: Any) -> Callable[[], Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -47,8 +48,8 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
     owned: dict[adapters.Adapter, list[Any]] = {}
     for adapter, array, _, _ in _arrays(inputs):
         owned.setdefault(adapter, []).append(array)
-    active = adapters.active()
-    copiers = [one for value, _, _ in within(inputs, modules=True) for own in active if (one := own.copier(value))]
+    reached = list(everything_in(inputs).values())
+    copiers = [one for adapter in adapters.active() for one in adapter.copiers(reached)]
 
     def make() -> tuple[Any, ...]:
         memo: dict[int, Any] = {}
@@ -63,6 +64,21 @@ def copier(inputs: tuple[Any, ...]) -> Callable[[], tuple[Any, ...]]:
         return copied
 
     return make
+
+
+def everything_in(argument: Any) -> dict[int, Any]:
+    """Each array, container and object that a deep copy would copy, by id, and to any depth."""
+    found, left = {}, [argument]
+    while left:
+        kind = type(value := left.pop())
+        if issubclass(kind, (*CLOSED, logging.Logger)) or id(value) in found:  # a copy shares those
+            continue
+        found[id(value)] = value
+        if not adapters.owner(value):
+            left += attributes(value).values()
+            rows = list, deque, set, tuple
+            left += dict.values(value) if issubclass(kind, dict) else value if issubclass(kind, rows) else ()
+    return found
 
 
 def every_array(inputs: Any) -> list[tuple[adapters.Adapter, Any]]:
