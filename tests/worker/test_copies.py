@@ -74,6 +74,18 @@ def test_a_step_on_a_flat_buffer_reaches_the_copy_s_parameters(kind):
     assert (model(torch.ones(1)).item(), copied(torch.ones(1)).item()) == (5, 50)
 
 
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error:RNN module weights")
+def test_an_lstm_s_copy_keeps_its_weights_in_one_buffer_for_cudnn():
+    import torch
+
+    model, x = torch.nn.LSTM(8, 8).cuda(), torch.ones(3, 1, 8, device="cuda")
+    (copied,) = copier((model,))()
+    buffers = [{one.untyped_storage().data_ptr() for one in each.parameters()} for each in (model, copied)]
+    assert [len(one) for one in buffers] == [1, 1] and buffers[0] != buffers[1]
+    assert torch.equal(copied(x)[0], model(x)[0])
+
+
 @needs("torch")
 def test_copies_of_an_fx_graph_leave_no_source_behind():
     import torch
