@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from watchd.worker.adopted import naming
-from watchd.worker.adopted.patching import on_import
 from watchd.worker.adopted.readable import Reading
 from watchd.worker.adopted.writes import Snapshot
+from watchd.worker.patching import on_import
 from watchd.worker.preloading import ImportWatch
 
 NAMED = {

@@ -9,13 +9,13 @@ import inspect
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
 from watchd.worker.faults import build_root
+from watchd.worker.patching import on_import
 
 TRITON = "triton.runtime.autotuner"
 INDUCTOR = "inductor/*/*.best_config", "inductor/cache/*"  # as in builds/tuning.py
@@ -36,10 +36,7 @@ def _caches() -> Path:
 
 def install() -> None:
     """Before the study loads, and so makes its kernels."""
-    if TRITON in sys.modules:
-        _hook(sys.modules[TRITON])
-    else:
-        sys.meta_path.insert(sys.meta_path.index(PathFinder), _OnImport())
+    on_import(TRITON, _hook)
 
 
 def hold(held: bool) -> dict[str, str]:
@@ -140,17 +137,3 @@ def _hook(module: Any) -> None:
         tuner.cache = _Choices(tuner)
 
     module.Autotuner.__init__ = made
-
-
-class _OnImport:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == TRITON else None
-        if spec and spec.origin:
-            spec.loader = _Hooking(name, spec.origin)
-        return spec
-
-
-class _Hooking(SourceFileLoader):
-    def exec_module(self, module: Any) -> None:
-        super().exec_module(module)
-        _hook(module)

@@ -6,8 +6,8 @@ from functools import cache, partial, wraps
 from typing import Any
 
 from watchd.worker.adopted import naming
-from watchd.worker.adopted.patching import replace
 from watchd.worker.adopted.script_run import ScriptRun
+from watchd.worker.patching import replace
 
 SHARE = 0.4
 

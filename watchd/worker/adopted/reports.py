@@ -7,9 +7,9 @@ from typing import Any
 
 from watchd.worker.adopted import seeding
 from watchd.worker.adopted.calls import Name
-from watchd.worker.adopted.patching import replace
 from watchd.worker.adopted.script_run import ScriptRun
 from watchd.worker.adopted.values import clipped, spelled
+from watchd.worker.patching import replace
 
 
 @cache

@@ -13,11 +13,11 @@ from watchd.study import Skip
 from watchd.study_adopted import Adopted
 from watchd.worker.adopted import free_memory, listing, reports, rewriting, seeding, timers
 from watchd.worker.adopted.calls import Name
-from watchd.worker.adopted.patching import replace
 from watchd.worker.adopted.running import Leave, Waiting
 from watchd.worker.adopted.script_run import ScriptRun
 from watchd.worker.faults import Refusal, build_root, missing_framework, print_traceback
 from watchd.worker.imports import BuildFirst
+from watchd.worker.patching import replace
 
 # Stands for the rest of a script that has failed after some of its calls.
 REST = Name("(rest of the script)", {})

@@ -5,7 +5,7 @@ from functools import cache, wraps
 from typing import Any
 
 from watchd.worker import adapters
-from watchd.worker.adopted.patching import on_import, replace
+from watchd.worker.patching import on_import, replace
 
 MOST_FOLLOWED = 64
 

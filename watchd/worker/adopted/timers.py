@@ -11,10 +11,10 @@ from typing import Any
 
 from watchd.worker.adopted import naming
 from watchd.worker.adopted.calls import Name, TimedCall
-from watchd.worker.adopted.patching import replace
 from watchd.worker.adopted.script_run import ScriptRun
 from watchd.worker.adopted.values import clipped
 from watchd.worker.faults import Refusal
+from watchd.worker.patching import replace
 
 Arguments = dict[str, Any]  # of the timer's call, with its defaults
 Meet = Callable[..., tuple[Any, float]]  # `ScriptRun.meet`, for this call
