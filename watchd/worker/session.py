@@ -19,6 +19,7 @@ from watchd.worker.bound import Bound
 from watchd.worker.calls import by_name, enter
 from watchd.worker.faults import build_root
 from watchd.worker.imports import BuildFirst
+from watchd.worker.isolation import toolchain
 from watchd.worker.libc import libc
 from watchd.worker.loading import load_study, unmet
 from watchd.worker.placement import SEED, Placement
@@ -85,6 +86,7 @@ class Session:
         self.watch = preloading.ImportWatch(scout, checks)
         sys.meta_path.insert(1, self.watch)
         autotuning.install()
+        toolchain.install()
         random.seed(SEED)
         held, start = memory.resident(), perf_counter()
         try:
