@@ -11,14 +11,15 @@ from tests.support import needs
 
 STUDY = """
 import json, os, pathlib, types
+from concurrent.futures import ThreadPoolExecutor
 import torch, torch.utils.cpp_extension, triton
 import triton.language as tl
 from torch._inductor import async_compile, config
-from torch._inductor.runtime import compile_tasks
+from torch._inductor.runtime import compile_tasks, hints, triton_helpers, triton_heuristics
 from triton.backends.compiler import GPUTarget
 from watchd import Study
 
-study = Study(timed=False, env={"TRITON_INTERPRET": "0"})
+study = Study(timed=False, env={"TRITON_INTERPRET": "0", "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0"})
 study.setup(lambda: ())
 TARGET, TOOLS = GPUTarget("cuda", 80, 32), pathlib.Path(os.environ["TOOLS"])
 triton.runtime.driver.set_active(
@@ -30,6 +31,7 @@ triton.runtime.driver.set_active(
 compile_tasks.__file__ = str(TOOLS / "torch/_inductor/runtime/compile_tasks.py")
 torch.utils.cpp_extension.CUDA_HOME = str(TOOLS)
 config.compile_threads, config.emulate_precision_casts = 1, True
+triton_helpers.set_driver_to_gpu = lambda: None
 
 # Compiles as Inductor's generated kernels do, which a CPU cannot load.
 GENERATED = '''
@@ -58,17 +60,37 @@ def fill(x, VALUE: tl.constexpr):
 def own(value):
     return triton.jit(fill.fn).warmup(torch.float32, value, grid=(1,))
 
+@triton.jit
+def tiled(x, XBLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, XBLOCK), 1.0)
+
+def tiling(block):
+    "As Inductor compiles one while it tunes, in a thread or at a first launch."
+    device = hints.DeviceProperties("cuda", 0, 108, 80, warp_size=32)
+    meta = {"signature": {"x": "*fp32", "XBLOCK": "constexpr"}, "device": device, "constants": {}, "configs": [{}]}
+    configs = [triton.Config({"XBLOCK": block})]
+    tuner = triton_heuristics.CachingAutotuner(tiled, meta, configs, None, [], False, hints.HeuristicType.POINTWISE)
+    tuner.precompile(warm_cache_only=True)
+    return tuner.compile_results[0].kernel
+
 @study.variant
 def mixed():
     if (TOOLS / "kernels.json").exists():
         return 1
-    before = own(1.0)
+    before, backend = own(1.0), torch.utils._triton.triton_hash_with_backend.__wrapped__()
     torch.version.cuda = "13.0"
     inductor = async_compile.AsyncCompile().triton("generated", GENERATED).compiled
     torch.version.cuda = None
-    kernels = before, inductor, own(1.0), own(2.0)
+    with ThreadPoolExecutor(2) as threads:
+        tilings = list(threads.map(tiling, (32, 64)))
+        with triton.AsyncCompileMode(threads):
+            ahead = own(3.0)
+    direct = triton.compile(triton.compiler.ASTSource(fill, {"x": "*fp32", "VALUE": "constexpr"}, {"VALUE": 4.0}))
+    torch.utils._triton.triton_backend.cache_clear()
+    same = backend == torch.utils._triton.triton_hash_with_backend.__wrapped__()
+    kernels = before, own(1.0), own(2.0), ahead.result(), direct, inductor, *tilings
     made = [(kernel.hash, dict(kernel.metadata.extern_libs)["libdevice"]) for kernel in kernels]
-    (TOOLS / "kernels.json").write_text(json.dumps(made))
+    (TOOLS / "kernels.json").write_text(json.dumps([made, same, os.environ.get("TRITON_PTXAS_PATH")]))
     return 1
 """
 PTXAS = """#!/bin/sh
@@ -100,7 +122,9 @@ def test_inductor_s_tools_reach_only_its_own_kernels_unless_the_user_chose_them(
 
     assert project.trigger(expect=0).cell("mixed")["became_golden"]
     assembled = (tmp_path / "assembled").read_text().replace("entry", "").split()
-    assert assembled == (["fill", "fused", "fill"] if users_choice else ["fused"])
-    before, inductor, again, after = json.loads((tmp_path / "kernels.json").read_text())
-    assert before == again, "it has the same key in Triton's cache"
-    assert [used == str(libdevice) for _, used in (before, inductor, after)] == [False, True, False]
+    assert sorted(assembled) == ["fill"] * 4 * users_choice + ["fused", "tiled", "tiled"]
+    made, same_backend, inherited = json.loads((tmp_path / "kernels.json").read_text())
+    assert made[0] == made[1], "it has the same key in Triton's cache"
+    assert [used == str(libdevice) for _, used in made] == [False] * 5 + [True] * 3
+    assert same_backend, "Inductor writes it into its kernels' source, by which their tuned choices are named"
+    assert inherited == (str(ptxas) if users_choice else None), "by a command"

@@ -2,10 +2,12 @@
 
 Inductor points Triton at PyTorch's ptxas, and under some settings at CUDA's libdevice, for the rest of the process.
 A kernel's machine code would then depend on whether a `torch.compile` had come before it, and so would its time.
+So those choices hold only while Inductor compiles.
 """
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -15,48 +17,53 @@ from watchd.worker.patching import replace
 _INDUCTOR = "torch._inductor.async_compile"
 _KNOBS = {"TRITON_PTXAS_PATH": "ptxas", "TRITON_LIBDEVICE_PATH": "libdevice_path"}  # Triton's, by their variables
 
-_chosen: dict[str, str] = {}  # by Inductor, which leaves alone what the user has set
+
+class _InductorTools:
+    """In force from the first entry to the last exit: entries nest, and Inductor compiles templates in threads."""
+
+    def __init__(self) -> None:
+        self.lock, self.entries = threading.Lock(), 0
+        self.unset: set[str] = set()  # Inductor leaves alone what the user has set
+        self.chosen: dict[str, str] = {}  # it chooses only once
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.entries:
+                self.unset = _KNOBS.keys() - os.environ.keys()
+                os.environ.update({name: self.chosen[name] for name in self.unset & self.chosen.keys()})
+                # Inductor skips this if its pool or its cache has a kernel, but may compile other tilings of it here.
+                if choose_ptxas := getattr(sys.modules.get(_INDUCTOR), "_set_triton_ptxas_path", None):
+                    choose_ptxas()
+                if self.unset & os.environ.keys():
+                    _forget_version()
+            self.entries += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.entries -= 1
+            if not self.entries:
+                for name in self.unset & os.environ.keys():
+                    self.chosen[name] = os.environ.pop(name)
+                    if knobs := sys.modules.get("triton.knobs"):
+                        delattr(knobs.nvidia, _KNOBS[name])
+                    _forget_version()
+
+
+_TOOLS = _InductorTools()
 
 
 def install() -> None:
-    replace(_INDUCTOR, "AsyncCompile.triton", _noting_choices)
-    for method in ("_pack_args", "_do_compile"):  # they run only for a launch that has to compile
-        replace("triton.runtime.jit", f"JITFunction.{method}", _without_choices)
+    replace(_INDUCTOR, "AsyncCompile.triton", _with_tools)  # where it chooses
+    replace("torch._inductor.runtime.triton_heuristics", "CachingAutotuner._precompile_config", _with_tools)
 
 
-def _noting_choices(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(compile_kernel)
-    def noting(*arguments: Any, **keywords: Any) -> Any:
-        unset = _KNOBS.keys() - os.environ.keys()
-        # Inductor skips this if its pool or its cache has the kernel, but may still compile other tilings of it here.
-        if choose_ptxas := getattr(sys.modules[_INDUCTOR], "_set_triton_ptxas_path", None):
-            choose_ptxas()
-        if unset & os.environ.keys():
-            _forget_version()
-        try:
-            return compile_kernel(*arguments, **keywords)
-        finally:
-            _chosen.update({name: os.environ[name] for name in unset & os.environ.keys()})
-
-    return noting
-
-
-def _without_choices(step: Callable[..., Any]) -> Callable[..., Any]:
+def _with_tools(step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(step)
-    def plain(*arguments: Any, **keywords: Any) -> Any:
-        if not (hidden := [name for name, value in _chosen.items() if os.environ.get(name) == value]):
+    def compiling(*arguments: Any, **keywords: Any) -> Any:
+        with _TOOLS:
             return step(*arguments, **keywords)
-        with (knobs := sys.modules["triton.knobs"].nvidia).scope():
-            for name in hidden:
-                del os.environ[name]
-                delattr(knobs, _KNOBS[name])
-            _forget_version()
-            try:
-                return step(*arguments, **keywords)
-            finally:
-                _forget_version()
 
-    return plain
+    return compiling
 
 
 def _forget_version() -> None:
