@@ -90,7 +90,8 @@ def mixed():
     same = backend == torch.utils._triton.triton_hash_with_backend.__wrapped__()
     kernels = before, own(1.0), own(2.0), ahead.result(), direct, inductor, *tilings
     made = [(kernel.hash, dict(kernel.metadata.extern_libs)["libdevice"]) for kernel in kernels]
-    (TOOLS / "kernels.json").write_text(json.dumps([made, same, os.environ.get("TRITON_PTXAS_PATH")]))
+    chooses = hasattr(compile_tasks, "_set_triton_libdevice_path")  # PyTorch 2.13 does, and 2.11 does not
+    (TOOLS / "kernels.json").write_text(json.dumps([made, chooses, same, os.environ.get("TRITON_PTXAS_PATH")]))
     return 1
 """
 PTXAS = """#!/bin/sh
@@ -123,8 +124,8 @@ def test_inductor_s_tools_reach_only_its_own_kernels_unless_the_user_chose_them(
     assert project.trigger(expect=0).cell("mixed")["became_golden"]
     assembled = (tmp_path / "assembled").read_text().replace("entry", "").split()
     assert sorted(assembled) == ["fill"] * 4 * users_choice + ["fused", "tiled", "tiled"]
-    made, same_backend, inherited = json.loads((tmp_path / "kernels.json").read_text())
+    made, chooses_libdevice, same_backend, inherited = json.loads((tmp_path / "kernels.json").read_text())
     assert made[0] == made[1], "it has the same key in Triton's cache"
-    assert [used == str(libdevice) for _, used in made] == [False] * 5 + [True] * 3
+    assert [used == str(libdevice) for _, used in made] == [False] * 5 + [chooses_libdevice] * 3
     assert same_backend, "Inductor writes it into its kernels' source, by which their tuned choices are named"
     assert inherited == (str(ptxas) if users_choice else None), "by a command"
