@@ -121,6 +121,26 @@ def test_a_pytree_of_jax_s():
     assert digest(state(np.ones(2), "relu")) == before, "what could be read without JAX keeps its digest"
 
 
+@pytest.mark.parametrize("framework", [pytest.param(name, marks=needs(name)) for name in ("torch", "jax")])
+def test_dicts_are_refused_by_their_keys_in_one_walk_though_a_framework_knows_them(framework):
+    __import__(framework)
+    reads = []
+
+    class Counted(dict):
+        def __getitem__(self, key):
+            reads.append(key)
+            return object()
+
+    def nested(depth):
+        return {"a": nested(depth - 1)} if depth else Counted(b=None)
+
+    with pytest.raises(Refusal, match=r"output a\.a\.a\.b is a object"):
+        capture(nested(3))
+    assert reads == ["b"]
+    with pytest.raises(Refusal, match="nests deeper than 32"):
+        capture(nested(40))
+
+
 @needs("torch", "transformers")
 def test_a_cache_of_transformers():
     import torch

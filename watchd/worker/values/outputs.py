@@ -130,6 +130,7 @@ class Walk:
         self.leaves: Leaves = []
         self.above: set[int] = set()
         self.opened = False  # a framework has taken something apart
+        self.refused: Any = None  # the part of a mapping that a refusal last came from
 
     def visit(self, value: Any, path: tuple[str, ...], unknown: Unknown) -> str:
         if len(path) > MAX_DEPTH or len(self.leaves) > MAX_ARRAYS or id(value) in self.above:
@@ -166,8 +167,9 @@ class Walk:
             try:
                 return self._mapping(parts, path, unknown)
             except Refusal:  # its framework may know the unreadable field as static, like a train state's function
-                if (node := adapters.node(value)) is None:
-                    raise
+                node = adapters.node(value)
+                if node is None or any(child is self.refused for child in node.children.values()):
+                    raise  # it would be refused again, at a cost that doubles with each level
                 del self.leaves[count:]
                 return self._node(node, path, unknown)
         if node := Node(dict(enumerate(value))) if isinstance(value, deque) else adapters.node(value):
@@ -189,9 +191,15 @@ class Walk:
         return type(value).__name__
 
     def _mapping(self, parts: Mapping[Any, Any], path: tuple[str, ...], unknown: Unknown) -> str:
-        named = ((key, (*path, str(unplaced(key)))) for key in (sorted(parts, key=_key) if self.sort else parts))
-        items = ",".join(f"{_key(key)}:{self.visit(parts[key], name, unknown)}" for key, name in named)
-        return f"{{{items}}}"
+        items = []
+        for key in sorted(parts, key=_key) if self.sort else parts:
+            part = parts[key]
+            try:
+                items.append(f"{_key(key)}:{self.visit(part, (*path, str(unplaced(key))), unknown)}")
+            except Refusal:
+                self.refused = part
+                raise
+        return f"{{{','.join(items)}}}"
 
     def _node(self, node: Node, path: tuple[str, ...], unknown: Unknown) -> str:
         self.opened = True
