@@ -2,6 +2,8 @@
 
 import dataclasses
 import warnings
+from collections import OrderedDict, defaultdict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -139,6 +141,36 @@ def test_dicts_are_refused_by_their_keys_in_one_walk_though_a_framework_knows_th
     assert reads == ["b"]
     with pytest.raises(Refusal, match="nests deeper than 32"):
         capture(nested(40))
+
+
+@needs("jax")
+@pytest.mark.parametrize("kind", [dict, OrderedDict, partial(defaultdict, list)])
+def test_a_dict_that_jax_cannot_take_apart_is_refused_like_any_other(kind):
+    __import__("jax")
+    with pytest.raises(Refusal, match="output meta is a object"):
+        capture(kind({0: 1.0, "meta": object()}))  # JAX cannot sort these keys
+    circle = kind()
+    circle["again"] = circle
+    with pytest.raises(Refusal, match="nests deeper than 32"):
+        capture(circle)
+
+
+@needs("jax")
+def test_registered_dataclasses_are_refused_in_one_walk():
+    import jax
+
+    reads = []
+
+    class Counted(dict):
+        def __getitem__(self, key):
+            reads.append(key)
+            return object()
+
+    state = dataclasses.make_dataclass("State", ["params", "tx"])
+    jax.tree_util.register_dataclass(state, ["params"], ["tx"])
+    with pytest.raises(Refusal, match=r"output params\.params\.b is a object"):
+        capture(state(state(Counted(b=None), print), print))
+    assert reads == ["b"]
 
 
 @needs("torch", "transformers")

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import types
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
@@ -26,6 +26,7 @@ MAX_ARRAYS = 20_000
 
 CLOSED = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType, types.MethodType)
 STATIC = "(static)"
+DICTS = (dict, OrderedDict, defaultdict)  # no value of theirs is static, and JAX fails on keys that it cannot sort
 
 Leaves = list[tuple[str, Any]]
 # What becomes of an object that no framework knows: it is refused, it counts by its type, it counts by its name if
@@ -167,7 +168,7 @@ class Walk:
             try:
                 return self._mapping(parts, path, unknown)
             except Refusal:  # its framework may know the unreadable field as static, like a train state's function
-                node = adapters.node(value)
+                node = None if type(value) in DICTS else adapters.node(value)
                 if node is None or any(child is self.refused for child in node.children.values()):
                     raise  # it would be refused again, at a cost that doubles with each level
                 del self.leaves[count:]
