@@ -87,6 +87,16 @@ def test_a_collective_s_result_is_waited_for_and_equals_a_plain_tensor():
         dist.destroy_process_group()
 
 
+class Unreadable(dict):
+    def __init__(self, **parts):
+        super().__init__(parts)
+        self.reads = []
+
+    def __getitem__(self, key):
+        self.reads.append(key)
+        return object()
+
+
 class Pair:
     def __init__(self, y, scale):
         self.y, self.scale = y, scale
@@ -126,19 +136,14 @@ def test_a_pytree_of_jax_s():
 @pytest.mark.parametrize("framework", [pytest.param(name, marks=needs(name)) for name in ("torch", "jax")])
 def test_dicts_are_refused_by_their_keys_in_one_walk_though_a_framework_knows_them(framework):
     __import__(framework)
-    reads = []
-
-    class Counted(dict):
-        def __getitem__(self, key):
-            reads.append(key)
-            return object()
+    innermost = Unreadable(b=None)
 
     def nested(depth):
-        return {"a": nested(depth - 1)} if depth else Counted(b=None)
+        return {"a": nested(depth - 1)} if depth else innermost
 
     with pytest.raises(Refusal, match=r"output a\.a\.a\.b is a object"):
         capture(nested(3))
-    assert reads == ["b"]
+    assert innermost.reads == ["b"]
     with pytest.raises(Refusal, match="nests deeper than 32"):
         capture(nested(40))
 
@@ -159,18 +164,13 @@ def test_a_dict_that_jax_cannot_take_apart_is_refused_like_any_other(kind):
 def test_registered_dataclasses_are_refused_in_one_walk():
     import jax
 
-    reads = []
-
-    class Counted(dict):
-        def __getitem__(self, key):
-            reads.append(key)
-            return object()
+    innermost = Unreadable(b=None)
 
     state = dataclasses.make_dataclass("State", ["params", "tx"])
     jax.tree_util.register_dataclass(state, ["params"], ["tx"])
     with pytest.raises(Refusal, match=r"output params\.params\.b is a object"):
-        capture(state(state(Counted(b=None), print), print))
-    assert reads == ["b"]
+        capture(state(state(innermost, print), print))
+    assert innermost.reads == ["b"]
 
 
 @needs("torch", "transformers")
